@@ -1,0 +1,47 @@
+// A fixed window, stored as the time at which it ends and the cost used in it.
+import type { Policy } from './policy.js';
+import { Debt, gauge, Mode, type Receipt, type State } from './state.js';
+
+const enum Cell {
+  Used = 1,
+}
+
+export const CELLS = 2;
+
+export function admit(state: State, at: number, policy: Policy, cost: number, mode: Mode): boolean {
+  const { cells, now } = state;
+  const open = cells[at] > now;
+  const used = open ? cells[at + Cell.Used] + cost : cost;
+  if (used > policy.capacity && mode !== Mode.Force) return false;
+  if (mode !== Mode.Look) {
+    cells[at + Cell.Used] = Math.min(used, Debt.MaxCount);
+    if (!open) openWindow(state, at, policy);
+  }
+  return true;
+}
+
+function openWindow({ cells, now }: State, at: number, { firstHit, window }: Policy): void {
+  cells[at] = (firstHit ? now : Math.floor(now / window) * window) + window;
+}
+
+export function measure(state: State, at: number): void {
+  gauge.used = state.cells[at] > state.now ? state.cells[at + Cell.Used] : 0;
+}
+
+export function findRetry(state: State, at: number): void {
+  gauge.retryAt = state.cells[at];
+}
+
+/** What is used now counts in the window of the new length that holds this moment. */
+export function convert(state: State, at: number, from: Policy, to: Policy): void {
+  if (state.cells[at] <= state.now || from.window === to.window) return;
+  if (to.firstHit) state.cells[at] += to.window - from.window;
+  else openWindow(state, at, to);
+}
+
+/** Only the window that was charged can be refunded. */
+export function refund({ cells, now }: State, at: number, receipt: Receipt, amount: number): void {
+  if (cells[at] !== receipt.until) return;
+  cells[at + Cell.Used] -= amount;
+  if (cells[at + Cell.Used] === 0) cells[at] = Math.min(cells[at], now);
+}

@@ -1,0 +1,62 @@
+import { ALGORITHMS, isMetered, type RateSettings } from '../core/settings.js';
+import { divide, ratio } from './exact.js';
+
+/** In the order of `ALGORITHMS`. The enums here are `const` so that the compiler writes them out as literals. */
+export const enum Kind {
+  TokenBucket,
+  FixedWindow,
+  SlidingWindow,
+  SlidingLog,
+}
+
+/** A sliding log with a higher limit keeps one entry a millisecond, so that its size does not follow the call rate. */
+const MAX_UNMERGED_LIMIT = 1000;
+
+/** A rate, in the form that the arithmetic uses. Times are whole microseconds. */
+export class Policy {
+  readonly kind: Kind;
+  readonly firstHit: boolean;
+  /** Counts the changes of rate, so that a receipt can tell how old its policy is. */
+  readonly revision: number;
+
+  // NaN first gives every policy the same layout in V8, whatever the size of its numbers.
+  readonly limit: number = Number.NaN;
+  readonly window: number = Number.NaN;
+  /** The most that a key may have in use. */
+  readonly capacity: number = Number.NaN;
+  /** Token bucket: one token refills in step − stepEarly / limit, and the whole bucket in fill − fillEarly / limit. */
+  readonly step: number = Number.NaN;
+  readonly stepEarly: number = Number.NaN;
+  readonly fill: number = Number.NaN;
+  readonly fillEarly: number = Number.NaN;
+  /** Sliding log: hits within one grain of time share an entry. */
+  readonly grain: number = Number.NaN;
+
+  constructor(rate: RateSettings, revision: number, capacity: number = rate.burst ?? rate.limit) {
+    this.kind = ALGORITHMS.indexOf(rate.algorithm);
+    this.firstHit = rate.align === 'first-hit';
+    this.revision = revision;
+    // Nothing is charged at limit 0 or Infinity, so any rate will do.
+    this.limit = isMetered(rate.limit) ? rate.limit : 1;
+    this.capacity = isMetered(rate.limit) ? capacity : 1;
+    this.window = rate.windowMs * 1000;
+    this.grain = this.limit > MAX_UNMERGED_LIMIT ? 1000 : 1;
+    refillTime(this, 1);
+    this.step = ratio.quotient;
+    this.stepEarly = ratio.remainder;
+    refillTime(this, this.capacity);
+    this.fill = ratio.quotient;
+    this.fillEarly = ratio.remainder;
+  }
+}
+
+/** Sets `ratio` so that `tokens` refill in quotient − remainder / limit microseconds. */
+export function refillTime(policy: Policy, tokens: number): void {
+  ratio.a = tokens;
+  ratio.b = policy.window;
+  ratio.divisor = policy.limit;
+  divide();
+  if (ratio.remainder === 0) return;
+  ratio.quotient++;
+  ratio.remainder = policy.limit - ratio.remainder;
+}

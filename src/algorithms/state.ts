@@ -1,0 +1,57 @@
+import type { HitPool } from './hit-pool.js';
+import type { Policy } from './policy.js';
+
+/**
+ * What an algorithm works on. A key's state is a few cells from the offset `at`.
+ *
+ * In every algorithm the first cell is the time from which the key is like a new one; the other cells then mean
+ * nothing. So all zeros is a new key, and a table can reclaim keys without knowing the algorithm.
+ */
+export interface State {
+  readonly cells: Float64Array;
+  readonly hits: HitPool;
+  /** Whole microseconds since the Unix epoch. It never moves back. */
+  readonly now: number;
+}
+
+export const enum Mode {
+  /** Tells whether the cost fits. */
+  Look,
+  /** Charges the cost if it fits. */
+  Take,
+  /** Charges the cost, into debt if need be. */
+  Force,
+}
+
+export const enum Debt {
+  /** Counts stop here, so that sums of them stay exact. */
+  MaxCount = 4e15,
+  /** No key recovers later than this, in the year 2255. */
+  MaxTime = 9e15,
+}
+
+/** Results, in fields for the reason given at `ratio`. */
+export const gauge = {
+  /** Set by `measure`: whole units in use, rounded up. A key in debt may show any number from its capacity up. */
+  used: Number.NaN,
+  /** Set by `findRetry`: the first time at which a refused cost fits. */
+  retryAt: Number.NaN,
+};
+
+/** What a refund needs to know of its charge. */
+export interface Receipt {
+  readonly policy: Policy;
+  readonly cost: number;
+  readonly chargedAt: number;
+  /** The key's first two cells just after the charge. */
+  readonly until: number;
+  readonly early: number;
+}
+
+/** What has happened to a key since a receipt was written. */
+export interface Since {
+  /** The refill time that other refunds gave back. */
+  readonly refunded: number;
+  /** When the policy last changed. */
+  readonly changedAt: number;
+}

@@ -1,0 +1,50 @@
+import { invalidOption } from './errors.js';
+
+/** Milliseconds, or text such as `'1m'`, `'15 minutes'`, `'1.5h'`, `'1h 30m'` or `'30d'`. */
+export type Duration = number | string;
+
+const DAY_MS = 86_400_000;
+export const MAX_DURATION_MS = 400 * DAY_MS;
+const MAX_TEXT_LENGTH = 64;
+
+const UNITS: readonly (readonly [RegExp, number])[] = [
+  [/^(ms|msecs?|millis|milliseconds?)$/i, 1],
+  [/^(s|secs?|seconds?)$/i, 1000],
+  [/^(m|mins?|minutes?)$/i, 60_000],
+  [/^(h|hrs?|hours?)$/i, 3_600_000],
+  [/^(d|days?)$/i, DAY_MS],
+  [/^(w|wks?|weeks?)$/i, 7 * DAY_MS],
+];
+
+/** Reads the option `name` as whole milliseconds, from 1 ms to 400 days. */
+export function parseDuration(name: string, value: unknown): number {
+  const ms = typeof value === 'string' && value.length <= MAX_TEXT_LENGTH ? parseText(name, value) : value;
+  if (typeof ms !== 'number' || Number.isNaN(ms)) {
+    throw invalidOption(name, value, 'Use milliseconds, or a number and a unit (ms, s, m, h, d, w), such as "15m".');
+  }
+  if (!Number.isInteger(ms) || ms < 1 || ms > MAX_DURATION_MS) {
+    throw invalidOption(name, value, 'Use a whole number of milliseconds, from 1 ms to 400 days.');
+  }
+  return ms;
+}
+
+function parseText(name: string, value: string): number {
+  const text = value.trim();
+  if (/^\d+$/.test(text)) return Number(text);
+
+  const term = /(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*/iy;
+  let total = 0;
+  while (term.lastIndex < text.length) {
+    const match = term.exec(text);
+    if (match === null) return Number.NaN;
+    const [, amount, unit] = match;
+    if (/^(M|[Mm]o|[Mm]onths?|[Yy]|[Yy]ears?)$/.test(unit)) {
+      throw invalidOption(name, value, 'Months and years vary in length: write days ("30d"), or "m" for minutes.');
+    }
+    const unitMs = UNITS.find(([spelling]) => spelling.test(unit))?.[1] ?? Number.NaN;
+    // Scaled as whole numbers, because 1.1 * 1000 is not 1100 in binary.
+    const [whole, decimals = ''] = amount.split('.');
+    total += (Number(whole + decimals) * unitMs) / 10 ** decimals.length;
+  }
+  return text === '' ? Number.NaN : total;
+}

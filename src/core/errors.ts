@@ -1,0 +1,47 @@
+export type ErrorCode =
+  | 'RATESHIELD_INVALID_OPTION'
+  | 'RATESHIELD_INVALID_KEY'
+  | 'RATESHIELD_KEY_TOO_LONG'
+  | 'RATESHIELD_INVALID_COST'
+  | 'RATESHIELD_INVALID_ARGUMENT'
+  | 'RATESHIELD_INVALID_TIME'
+  | 'RATESHIELD_INVALID_HANDLE'
+  | 'RATESHIELD_NEEDS_PERMIT'
+  | 'RATESHIELD_NEVER_ALLOWED'
+  | 'RATESHIELD_DEADLINE'
+  | 'RATESHIELD_QUEUE_FULL'
+  | 'RATESHIELD_CLOSED'
+  | 'RATESHIELD_LOCK_TIMEOUT';
+
+/** Every error that rateshield raises. Match on `code`; the message is for people and may change. */
+export class RateShieldError extends Error {
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string) {
+    super(message);
+    this.name = 'RateShieldError';
+    this.code = code;
+  }
+}
+
+const SHOWN_LENGTH = 40;
+
+/** A value as an error message quotes it: short, escaped, and without running any code of the value's own. */
+export function show(value: unknown): string {
+  if (typeof value === 'string') {
+    return JSON.stringify(value.length > SHOWN_LENGTH ? `${value.slice(0, SHOWN_LENGTH)}…` : value);
+  }
+  if (typeof value === 'bigint') return `${value}n`;
+  if (typeof value === 'function') return 'a function';
+  if (Array.isArray(value)) return 'an array';
+  if (value instanceof Promise) return 'a promise';
+  return typeof value === 'object' && value !== null ? 'an object' : String(value);
+}
+
+export function invalid(code: ErrorCode, name: string, value: unknown, fix: string): RateShieldError {
+  return new RateShieldError(code, `Invalid ${name}: ${show(value)}. ${fix}`);
+}
+
+export function invalidOption(name: string, value: unknown, fix: string): RateShieldError {
+  return invalid('RATESHIELD_INVALID_OPTION', `option "${name}"`, value, fix);
+}

@@ -1,0 +1,136 @@
+// Options, checked and with their defaults filled in.
+import { checkOptionNames, choiceOption, functionOption, nameOption, wholeOption } from './checks.js';
+import { type Clock, clockOption } from './clock.js';
+import { parseDuration } from './duration.js';
+import { invalidOption } from './errors.js';
+import type { Algorithm, Key, LimiterOptions, PolicyInfo, QueueOptions, Rate, TableOptions } from './types.js';
+
+export const ALGORITHMS: readonly Algorithm[] = ['token-bucket', 'fixed-window', 'sliding-window', 'sliding-log'];
+export const MAX_LIMIT = 1e15;
+const MAX_REFILL_MS = 100 * 365.25 * 86_400_000;
+
+export interface RateSettings {
+  readonly algorithm: Algorithm;
+  readonly align: 'epoch' | 'first-hit';
+  readonly limit: number;
+  readonly windowMs: number;
+  /** Left undefined when it follows `limit`, so that it goes on following it through `update`. */
+  readonly burst: number | undefined;
+}
+
+export interface TableSettings {
+  readonly name: string;
+  readonly maxKeys: number;
+  readonly maxKeyLength: number;
+  readonly clock: Clock | undefined;
+}
+
+export type QueueSettings = Readonly<Required<QueueOptions>>;
+
+export interface LimiterSettings extends TableSettings, QueueSettings {
+  readonly rate: RateSettings;
+  readonly whenFull: 'evict-lightest' | 'evict-lru' | 'deny';
+  readonly knownKey: ((key: Key) => boolean) | undefined;
+  readonly unknownKeys: 'deny' | 'share';
+  readonly maxHits: number;
+  readonly countPerKey: boolean;
+}
+
+const RATE_OPTIONS: readonly string[] = ['limit', 'window', 'burst'];
+export const TABLE_OPTIONS: readonly string[] = ['name', 'maxKeys', 'maxKeyLength', 'clock'];
+export const QUEUE_OPTIONS: readonly string[] = ['maxWaiters', 'maxWaitersPerKey'];
+
+export function limiterOptionNames(): string[] {
+  const own = ['algorithm', 'align', 'whenFull', 'knownKey', 'unknownKeys', 'maxHits', 'countPerKey'];
+  return [...RATE_OPTIONS, ...own, ...TABLE_OPTIONS, ...QUEUE_OPTIONS];
+}
+
+/** `extra` names the options that the caller reads itself. */
+export function limiterSettings(
+  options: LimiterOptions,
+  owner: string,
+  extra: readonly string[] = [],
+): LimiterSettings {
+  checkOptionNames(options, [...limiterOptionNames(), ...extra], owner);
+  const algorithm = choiceOption('algorithm', options.algorithm, ALGORITHMS);
+  onlyFor('fixed-window', algorithm, 'align', options.align);
+  onlyFor('sliding-log', algorithm, 'maxHits', options.maxHits);
+  if (options.unknownKeys !== undefined && options.knownKey === undefined) {
+    throw invalidOption('unknownKeys', options.unknownKeys, 'Set knownKey too, or leave it out.');
+  }
+  return {
+    ...tableSettings(options),
+    ...queueSettings(options),
+    rate: rateSettings(algorithm, choiceOption('align', options.align, ['epoch', 'first-hit']), options),
+    whenFull: choiceOption('whenFull', options.whenFull, ['evict-lightest', 'evict-lru', 'deny']),
+    knownKey: functionOption('knownKey', options.knownKey),
+    unknownKeys: choiceOption('unknownKeys', options.unknownKeys, ['deny', 'share']),
+    maxHits: wholeOption('maxHits', orDefault(options.maxHits, 4_000_000), 1, 100_000_000),
+    countPerKey: choiceOption('countPerKey', options.countPerKey, [false, true]),
+  };
+}
+
+export function tableSettings(options: TableOptions): TableSettings {
+  return {
+    name: nameOption('name', orDefault(options.name, 'default')),
+    maxKeys: wholeOption('maxKeys', orDefault(options.maxKeys, 100_000), 1, 20_000_000),
+    maxKeyLength: wholeOption('maxKeyLength', orDefault(options.maxKeyLength, 1024), 1, 65_536),
+    clock: clockOption(options.clock),
+  };
+}
+
+export function queueSettings(options: QueueOptions): QueueSettings {
+  return {
+    maxWaiters: wholeOption('maxWaiters', orDefault(options.maxWaiters, 200_000), 0, 10_000_000),
+    maxWaitersPerKey: wholeOption('maxWaitersPerKey', orDefault(options.maxWaitersPerKey, 100_000), 0, 10_000_000),
+  };
+}
+
+export function limitOption(limit: unknown): number {
+  return limit === Number.POSITIVE_INFINITY ? limit : wholeOption('limit', limit, 0, MAX_LIMIT);
+}
+
+/** Whether a limit needs state at all: 0 refuses everything and `Infinity` nothing. */
+export function isMetered(limit: number): boolean {
+  return limit > 0 && limit < Number.POSITIVE_INFINITY;
+}
+
+export function updatedRate(rate: RateSettings, changes: Partial<Rate>): RateSettings {
+  checkOptionNames(changes, RATE_OPTIONS, 'update');
+  const next = rateSettings(rate.algorithm, rate.align, {
+    limit: orDefault(changes.limit, rate.limit),
+    window: orDefault(changes.window, rate.windowMs),
+    burst: orDefault(changes.burst, isMetered(changes.limit ?? rate.limit) ? rate.burst : undefined),
+  });
+  // A burst outlives a spell at limit 0 or Infinity.
+  return { ...next, burst: next.burst ?? rate.burst };
+}
+
+export function policyInfo(name: string, { algorithm, limit, windowMs, burst }: RateSettings): PolicyInfo {
+  return Object.freeze({ name, algorithm, limit, windowMs, burst: isMetered(limit) ? (burst ?? limit) : limit });
+}
+
+function rateSettings(algorithm: Algorithm, align: RateSettings['align'], rate: Rate): RateSettings {
+  const limit = limitOption(rate.limit);
+  const windowMs = parseDuration('window', rate.window);
+  onlyFor('token-bucket', algorithm, 'burst', rate.burst);
+  if (rate.burst === undefined || (rate.burst === limit && !isMetered(limit))) {
+    return { algorithm, align, limit, windowMs, burst: undefined };
+  }
+  if (!isMetered(limit)) throw invalidOption('burst', rate.burst, `Leave it out when limit is ${limit}.`);
+  const burst = wholeOption('burst', rate.burst, 1, MAX_LIMIT);
+  if ((burst / limit) * windowMs > MAX_REFILL_MS) {
+    throw invalidOption('burst', burst, 'The bucket would take over 100 years to refill. Lower burst or raise limit.');
+  }
+  return { algorithm, align, limit, windowMs, burst };
+}
+
+function onlyFor(owner: Algorithm, algorithm: Algorithm, name: string, value: unknown): void {
+  if (value === undefined || algorithm === owner) return;
+  throw invalidOption(name, value, `It applies to "${owner}" only: leave it out for "${algorithm}".`);
+}
+
+/** Unlike `??`, this lets `null` through to be refused. */
+function orDefault<T>(value: T | undefined, fallback: T): T {
+  return value === undefined ? fallback : value;
+}

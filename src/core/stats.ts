@@ -1,0 +1,66 @@
+import type { Reason } from './decision.js';
+
+/** Why a call was refused, or a `wait` rejected. */
+export type DenialCause = Reason | 'deadline' | 'queue-full';
+
+/** The order in which counts of denials are stored. */
+export const DENIAL_CAUSES: readonly DenialCause[] = [
+  'rate-limited',
+  'cost-too-high',
+  'table-full',
+  'unknown-key',
+  'in-flight',
+  'queued',
+  'unavailable',
+  'deadline',
+  'queue-full',
+];
+
+/** Counts since creation. Calls of cost 0 only look, and are not counted. */
+export interface Stats {
+  /** Keys held now. For a gate, this and the next three are sums over its members. */
+  keys: number;
+  maxKeys: number;
+  /** Keys dropped after they had recovered, which changes no answer. */
+  reclaimed: number;
+  /** Live keys dropped because the table was full. Above 0, some usage was forgiven. */
+  evicted: number;
+  allowed: number;
+  denied: number;
+  deniedBy: Record<DenialCause, number>;
+  /** Callers of `wait` that are queued now. */
+  waiting: number;
+  /** In-flight slots held now. */
+  inFlight: number;
+  /** Responses that `limitFetch` saw an upstream reject. */
+  upstreamRejections: number;
+  /** Sliding-log hits that were merged into a later one, and so count for longer, because `maxHits` were held. */
+  mergedHits: number;
+  /** Decisions that `onFailure` made because Redis did not answer. */
+  degraded: number;
+}
+
+export function emptyStats(): Stats {
+  return {
+    keys: 0,
+    maxKeys: 0,
+    reclaimed: 0,
+    evicted: 0,
+    allowed: 0,
+    denied: 0,
+    deniedBy: Object.fromEntries(DENIAL_CAUSES.map((cause) => [cause, 0])) as Stats['deniedBy'],
+    waiting: 0,
+    inFlight: 0,
+    upstreamRejections: 0,
+    mergedHits: 0,
+    degraded: 0,
+  };
+}
+
+/** Adds the counts stored from `counts[first]` on, in the order of `DENIAL_CAUSES`. */
+export function addDenials(stats: Stats, counts: Float64Array, first: number): void {
+  DENIAL_CAUSES.forEach((cause, index) => {
+    stats.deniedBy[cause] += counts[first + index];
+    stats.denied += counts[first + index];
+  });
+}

@@ -1,0 +1,74 @@
+interface Host {
+  readonly hrtime?: () => [seconds: number, nanoseconds: number];
+}
+
+const NO_HOST: Host = {};
+const realDate = Date;
+const realSetTimeout = setTimeout;
+
+/** A fake source that reads less than this (ten years) began at 0 when it was installed, not at a date. */
+const ELAPSED_BELOW = 315_360_000_000_000;
+
+/**
+ * The machine's monotonic clock, set to the wall clock once, so that later steps of the wall clock do not show.
+ *
+ * It reads `process.hrtime` where there is one, because `performance.now()` and `Date.now()` allocate a number on
+ * Node 20. Fake timers are followed whenever they are installed or removed, and time goes on from where it was.
+ */
+export class SystemTime {
+  /** Whole microseconds since the Unix epoch, at the last `read`. */
+  now: number = Number.NaN;
+  /** `now` less the source's reading. Threads agree on the time by agreeing on this. */
+  origin: number = Number.NaN;
+  faked: boolean = false;
+
+  private raw: number = Number.NaN;
+  private readonly host: Host = (globalThis as { process?: Host }).process ?? NO_HOST;
+  private hrtime: Host['hrtime'] = this.host.hrtime;
+  private date: unknown = realDate;
+  private followsDate: boolean = false;
+
+  constructor() {
+    this.chooseSource();
+    this.sample();
+    this.now = Date.now() * 1000;
+    this.origin = this.now - this.raw;
+  }
+
+  read(): void {
+    if (this.date !== Date || this.hrtime !== this.host.hrtime) this.switchSource();
+    this.sample();
+    if (this.origin + this.raw < this.now) this.origin = this.now - this.raw;
+    this.now = this.origin + this.raw;
+  }
+
+  private sample(): void {
+    if (this.followsDate) {
+      this.raw = Date.now() * 1000;
+    } else if (this.hrtime === undefined) {
+      this.raw = Math.floor(performance.now() * 1000);
+    } else {
+      const pair = this.hrtime();
+      this.raw = pair[0] * 1_000_000 + ((pair[1] / 1000) | 0);
+    }
+  }
+
+  private chooseSource(): void {
+    this.date = Date;
+    this.hrtime = this.host.hrtime;
+    // A replaced Date alone is a wall clock that steps. With setTimeout, it is a set of fake timers.
+    this.faked = Date !== realDate && setTimeout !== realSetTimeout;
+    // Sinon, Jest and Vitest mark a faked hrtime with `clock`. node:test leaves it real, so only Date shows its time.
+    this.followsDate = this.faked && (this.hrtime === undefined || !('clock' in this.hrtime));
+  }
+
+  private switchSource(): void {
+    const wasFaked = this.faked;
+    this.chooseSource();
+    if (!wasFaked && !this.faked) return;
+    this.sample();
+    // What fake timers have been advanced by since they were installed has passed; real ones just resume.
+    if (this.faked) this.now = this.raw < ELAPSED_BELOW ? this.now + this.raw : Math.max(this.now, this.raw);
+    this.origin = this.now - this.raw;
+  }
+}

@@ -1,0 +1,99 @@
+import type { Clock } from './clock.js';
+import { checkTime, SteadyTime } from './steady-time.js';
+import { SystemTime } from './system-time.js';
+
+const enum Sharing {
+  /** Calls that may reuse a reading, after the one that took it. */
+  Calls = 63,
+  /** Readings this close, in microseconds, are dense. Sparser calls would not repay the timer. */
+  DenseGap = 8,
+  /** The same for two readings with a shared run between them. */
+  DenseRunGap = 512,
+  /** Dense readings in a row before sharing starts, so that a few calls in one request set no timer. */
+  Streak = 16,
+}
+
+/**
+ * One limiter's time: whole microseconds since the Unix epoch, which never move back.
+ *
+ * Reading the system clock costs more than the rest of a decision. So while calls are dense, `readToShare` lets the
+ * next 63 reuse its reading, and a 1 ms timer withdraws the offer once the event loop turns.
+ */
+export class Time {
+  now: number = Number.NaN;
+  /** How many more calls may use `now` without reading the clock. Callers count it down. */
+  shares: number = 0;
+  readonly system: SystemTime | undefined;
+
+  private readonly clock: Clock | undefined;
+  private readonly steady: SteadyTime;
+  /** How far a manual clock had stepped back before this time began. */
+  private readonly skew: number;
+  private canShare: boolean;
+  private streak: number = 0;
+  private timer: NodeJS.Timeout | undefined = undefined;
+  /** The `setTimeout` that made `timer`. If it was fake and is gone, the timer will never fire. */
+  private timerSource: unknown = undefined;
+  private timerPending: boolean = false;
+
+  constructor(clock: Clock | undefined) {
+    this.clock = clock;
+    this.system = clock === undefined || clock.system ? new SystemTime() : undefined;
+    this.steady = clock?.steady ?? new SteadyTime();
+    this.skew = clock?.steady ? Math.round(clock.now() * 1000) - clock.steady.now : 0;
+    this.canShare = clock === undefined;
+    this.now = 0;
+  }
+
+  read(): void {
+    if (this.system === undefined) {
+      this.readInjected(this.clock as Clock);
+    } else {
+      this.system.read();
+      this.now = this.system.now;
+    }
+  }
+
+  readToShare(): void {
+    const before = this.now;
+    this.read();
+    if (!this.canShare) return;
+    if (this.now - before > (this.streak < Sharing.Streak ? Sharing.DenseGap : Sharing.DenseRunGap)) {
+      this.streak = 0;
+      this.shares = 0;
+    } else if (this.streak < Sharing.Streak) {
+      this.streak++;
+    } else {
+      if (!this.timerPending || this.timerSource !== setTimeout) this.startTimer();
+      this.shares = this.timerPending ? Sharing.Calls : 0;
+    }
+  }
+
+  private readInjected(clock: Clock): void {
+    const ms = clock.now();
+    if (clock.steady === undefined) {
+      checkTime('clock reading', ms);
+      this.steady.observe(ms);
+    }
+    this.now = this.steady.now + this.skew;
+  }
+
+  private startTimer(): void {
+    this.timerPending = false;
+    if (this.system?.faked) return;
+    if (this.timer !== undefined && this.timerSource === setTimeout) {
+      this.timer.refresh();
+    } else {
+      this.timerSource = setTimeout;
+      this.timer = setTimeout(() => {
+        this.timerPending = false;
+        this.shares = 0;
+      }, 1);
+      // Without Node's timers this one could keep a process alive, or be dropped when a request ends.
+      this.canShare = typeof this.timer.refresh === 'function';
+      if (!this.canShare) return;
+      this.timer.unref();
+    }
+    this.timerPending = true;
+  }
+}

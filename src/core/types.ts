@@ -1,0 +1,151 @@
+// The public shapes of limiters and gates, which every backend shares.
+import type { Clock } from './clock.js';
+import type { Decision, Permit } from './decision.js';
+import type { Duration } from './duration.js';
+import type { Stats } from './stats.js';
+
+/** A non-empty string or a safe integer. `1` and `'1'` are two keys. */
+export type Key = string | number;
+
+export type Algorithm = 'token-bucket' | 'fixed-window' | 'sliding-window' | 'sliding-log';
+
+/** The settings that `update` can change. */
+export interface Rate {
+  /** Cost admitted per window: a whole number up to 10^15. 0 refuses everything, `Infinity` nothing. */
+  limit: number;
+  /** From 1 ms to 400 days. */
+  window: Duration;
+  /** Token bucket only: how much the bucket holds. Default: `limit`. */
+  burst?: number;
+}
+
+export interface QueueOptions {
+  /** The most callers of `wait` that are queued at once. Default 200,000. */
+  maxWaiters?: number;
+  /** The most that one key may queue. Default 100,000. */
+  maxWaitersPerKey?: number;
+}
+
+export interface TableOptions {
+  /** Names the limit in headers and metrics. Default `'default'`. */
+  name?: string;
+  /** Default 100,000. */
+  maxKeys?: number;
+  /** The longest string key, in UTF-16 units. Default 1,024. */
+  maxKeyLength?: number;
+  /** Default: a monotonic clock that closely spaced calls may share. */
+  clock?: Clock;
+}
+
+export interface LimiterOptions extends Rate, TableOptions, QueueOptions {
+  /** Default `'token-bucket'`. */
+  algorithm?: Algorithm;
+  /** Fixed window only: where windows start. Default `'epoch'`. */
+  align?: 'epoch' | 'first-hit';
+  /** What a new key does to a table that is full of live keys. Default `'evict-lightest'`. */
+  whenFull?: 'evict-lightest' | 'evict-lru' | 'deny';
+  /** Asked about keys that are not in the table. */
+  knownKey?(key: Key): boolean;
+  /** What happens to keys that `knownKey` turns down: refused (the default), or all limited as one key. */
+  unknownKeys?: 'deny' | 'share';
+  /** Sliding log only: the most hits held over all keys, besides each key's newest. Default 4,000,000. */
+  maxHits?: number;
+  /** Keeps allowed and denied counts for each key held, for `topKeys`. Default false. */
+  countPerKey?: boolean;
+}
+
+export interface InFlightOptions extends TableOptions, QueueOptions {
+  /** The most permits that one key holds at once. */
+  limit: number;
+}
+
+export interface WaitOptions {
+  /** Default 1. */
+  cost?: number;
+  signal?: AbortSignal;
+  /** Default: no deadline. */
+  maxWaitMs?: number;
+}
+
+/** One limit in force. */
+export interface PolicyInfo {
+  readonly name: string;
+  readonly algorithm: Algorithm | 'in-flight';
+  readonly limit: number;
+  /** 0 for an in-flight limit. */
+  readonly windowMs: number;
+  /** The most that a key can spend at once. */
+  readonly burst: number;
+}
+
+export interface KeyCounts {
+  key: Key;
+  allowed: number;
+  denied: number;
+}
+
+/** What every limiter, in-flight limit and gate has, wherever its state lives. */
+export interface Described {
+  readonly name: string;
+  /** Where the state lives: in this thread, in this process, or in Redis. A gate has its widest member's. */
+  readonly backend: 'memory' | 'shared' | 'redis';
+  /** The limits in force: one, or one for each member of a gate. The array is replaced when a limit changes. */
+  readonly policies: readonly PolicyInfo[];
+  /** The longest string key that is accepted. */
+  readonly maxKeyLength: number;
+  stats(): Stats;
+  /** Rejects every pending and future `wait`. The other calls keep working. */
+  close(): void;
+}
+
+/** The calls that return a permit. */
+export interface PermitSource extends Described {
+  acquire(key: Key, cost?: number, signal?: AbortSignal): Permit;
+  /** Resolves to an allowed permit, first come first served per key, or rejects having charged nothing. */
+  wait(key: Key, options?: WaitOptions): Promise<Permit>;
+}
+
+/** Several limits as one decision. With an in-flight member, `allow`, `check` and `checkInto` throw. */
+export interface Gate extends PermitSource {
+  /** Charges `cost` if it fits. Allocates nothing. */
+  allow(key: Key, cost?: number, signal?: AbortSignal): boolean;
+  /** Like `allow`, and returns a new decision that is safe to keep. */
+  check(key: Key, cost?: number, signal?: AbortSignal): Decision;
+  /** Like `check`, but fills and returns `out`, from `createDecision()`. Allocates nothing. */
+  checkInto(out: Decision, key: Key, cost?: number, signal?: AbortSignal): Decision;
+  /** Makes the key like a new one. A gate leaves in-flight members, and members with a constant key, alone. */
+  reset(key: Key): void;
+  /** Reclaims every recovered key now, and returns how many there were. */
+  prune(): number;
+}
+
+export interface Limiter extends Gate {
+  /** Changes the rate. Usage is kept, and waiters are reconsidered. */
+  update(changes: Partial<Rate>): void;
+  /** The `n` keys held with the most denied (the default) or allowed calls. Needs `countPerKey`. */
+  topKeys(n: number, by?: 'denied' | 'allowed'): KeyCounts[];
+}
+
+/** A limit on work in flight: one slot a permit, whatever the cost. */
+export interface InFlight extends PermitSource {
+  update(changes: { limit: number }): void;
+}
+
+/** A permit from Redis. Its promises never reject, except for an invalid cost. */
+export interface AsyncPermit extends Decision, Disposable {
+  release(): Promise<void>;
+  settle(actualCost: number): Promise<void>;
+}
+
+export interface AsyncPermitSource extends Described {
+  acquire(key: Key, cost?: number, signal?: AbortSignal): Promise<AsyncPermit>;
+  wait(key: Key, options?: WaitOptions): Promise<AsyncPermit>;
+}
+
+/** A gate's calls, as promises. */
+export interface AsyncGate extends AsyncPermitSource {
+  allow(key: Key, cost?: number, signal?: AbortSignal): Promise<boolean>;
+  check(key: Key, cost?: number, signal?: AbortSignal): Promise<Decision>;
+  checkInto(out: Decision, key: Key, cost?: number, signal?: AbortSignal): Promise<Decision>;
+  reset(key: Key): Promise<void>;
+}
