@@ -1,0 +1,94 @@
+import { checkCost, checkKey, checkOut, checkSignal } from '../core/checks.js';
+import { createDecision, type Decision } from '../core/decision.js';
+import { RateShieldError } from '../core/errors.js';
+import type { QueueSettings } from '../core/settings.js';
+import { addDenials, emptyStats, type Stats } from '../core/stats.js';
+import type { Gate, Key, PolicyInfo } from '../core/types.js';
+import { Front } from './front.js';
+import { Gatekeeper, type MemberSeat } from './gatekeeper.js';
+import { memberStates } from './seat.js';
+
+/** What `combine` returns for members in this process. */
+export class CombinedGate extends Front implements Gate {
+  readonly name: string;
+  readonly backend: 'memory' | 'shared';
+  readonly maxKeyLength: number;
+  readonly #keeper: Gatekeeper;
+  /** The name of an in-flight member, if there is one. */
+  readonly #holder: string | undefined;
+  #infos: readonly PolicyInfo[] = [];
+  #policies: readonly PolicyInfo[] = [];
+
+  constructor(name: string, seats: readonly MemberSeat[], maxKeyLength: number, queue: QueueSettings) {
+    // Waiters are timed on an injected clock if a member has one.
+    super(
+      queue,
+      seats.map((seat) => seat.member.settings.clock).find((clock) => clock !== undefined && !clock.system),
+    );
+    this.name = name;
+    this.backend = seats.some((seat) => seat.member.backend === 'shared') ? 'shared' : 'memory';
+    this.maxKeyLength = maxKeyLength;
+    this.#keeper = new Gatekeeper(seats, maxKeyLength, false);
+    this.#holder = seats.find((seat) => seat.member.info.algorithm === 'in-flight')?.name;
+  }
+
+  get policies(): readonly PolicyInfo[] {
+    const { seats } = this.#keeper;
+    if (seats.some((seat, i) => seat.member.info !== this.#infos[i])) {
+      this.#infos = seats.map((seat) => seat.member.info);
+      this.#policies = Object.freeze(seats.map(({ name }, i) => Object.freeze({ ...this.#infos[i], name })));
+    }
+    return this.#policies;
+  }
+
+  allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
+    return this.#decide(null, key, cost, signal);
+  }
+
+  check(key: Key, cost: number = 1, signal?: AbortSignal): Decision {
+    const decision = this.checkInto(createDecision(), key, cost, signal);
+    decision.members = memberStates(this.#keeper.seats);
+    return decision;
+  }
+
+  checkInto(out: Decision, key: Key, cost: number = 1, signal?: AbortSignal): Decision {
+    checkOut(out);
+    this.#decide(out, key, cost, signal);
+    return out;
+  }
+
+  reset(key: Key): void {
+    checkKey(key, this.maxKeyLength);
+    for (const seat of this.#keeper.seats) if (!seat.common) seat.member.reset(seat.keyFor(key, 1));
+  }
+
+  prune(): number {
+    return this.#keeper.seats.reduce((sum, seat) => sum + seat.member.prune(), 0);
+  }
+
+  protected keeper(): Gatekeeper {
+    return this.#keeper;
+  }
+
+  protected addStats(stats: Stats): void {
+    const sums = emptyStats();
+    for (const seat of this.#keeper.seats) seat.member.addStats(sums);
+    const { keys, maxKeys, reclaimed, evicted, inFlight, mergedHits } = sums;
+    Object.assign(stats, { keys, maxKeys, reclaimed, evicted, inFlight, mergedHits, allowed: this.#keeper.allowed });
+    addDenials(stats, this.#keeper.denied, 0);
+  }
+
+  #decide(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
+    if (signal !== undefined) checkSignal(signal);
+    if (cost !== 1) checkCost(cost);
+    if (this.#holder !== undefined) throw needsPermit(this.#holder);
+    return this.#keeper.decide(out, key, cost);
+  }
+}
+
+export function needsPermit(member: string): RateShieldError {
+  return new RateShieldError(
+    'RATESHIELD_NEEDS_PERMIT',
+    `The member "${member}" limits work in flight, which must be released. Use acquire() or wait().`,
+  );
+}

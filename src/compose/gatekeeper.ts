@@ -1,0 +1,213 @@
+import { checkKey } from '../core/checks.js';
+import { createDecision, type Decision, type Permit, type Reason } from '../core/decision.js';
+import { DENIAL_CAUSES } from '../core/stats.js';
+import type { Key } from '../core/types.js';
+import type { Ask, Door } from './door.js';
+import { leastWaitMs } from './least-wait.js';
+import { type Hold, type Member, type QuickMember, Standing } from './member.js';
+import { toPermit } from './permit.js';
+import { type Mapping, memberStates, Seat, summarize } from './seat.js';
+
+/** A seat, with its part of the decision in progress. */
+export class MemberSeat extends Seat<Member> {
+  readonly quick: QuickMember;
+  callKey: Key = '';
+  callCost: number = 0;
+  standing: Standing = Standing.Known;
+  reason: Reason | null = null;
+  /** The key's record on the quick path. A common key's is remembered while the member's `removals` stay at this. */
+  at: number = 0;
+  removals: number = -1;
+
+  constructor(name: string, member: Member, mapping: Mapping) {
+    // A permit takes one in-flight slot, whatever its cost.
+    super(name, member, member.info.algorithm === 'in-flight' ? { key: mapping.key, cost: 1 } : mapping);
+    this.quick = member.quick as QuickMember;
+  }
+}
+
+const enum Want {
+  Answer,
+  States,
+  /** The states as they are, with nothing charged and no regard to waiters. */
+  Peek,
+}
+
+/** Calls that do not wait come after every waiter. */
+const NO_TICKET = -1;
+
+/** Makes the all-or-nothing decision over members in this process: look at every one, then charge every one. */
+export class Gatekeeper implements Door<Permit> {
+  readonly seats: readonly MemberSeat[];
+  readonly maxKeyLength: number;
+  allowed: number = 0;
+  readonly denied: Float64Array = new Float64Array(DENIAL_CAUSES.length);
+  private readonly lockOrder: readonly MemberSeat[];
+  private readonly allQuick: boolean;
+  /** True for the gate of one that stands behind a limiter's own `acquire` and `wait`. */
+  private readonly solo: boolean;
+
+  constructor(seats: readonly MemberSeat[], maxKeyLength: number, solo: boolean) {
+    this.seats = seats;
+    this.maxKeyLength = maxKeyLength;
+    this.solo = solo;
+    this.lockOrder = [...seats].sort((a, b) => (a.member.lockId < b.member.lockId ? -1 : 1));
+    this.allQuick = seats.every((seat) => seat.member.quick !== undefined);
+  }
+
+  /** Decides a call whose cost and signal are checked, and describes it in `out` if there is one. */
+  decide(out: Decision | null, key: Key, cost: number): boolean {
+    this.load(key, cost);
+    const allowed =
+      (this.allQuick && this.takeQuickly(out !== null)) ||
+      this.pass(out === null ? Want.Answer : Want.States, NO_TICKET, null, cost !== 0);
+    if (out !== null) this.summarize(out);
+    return allowed;
+  }
+
+  acquire(key: Key, cost: number): Permit {
+    const holds: Hold[] = [];
+    this.load(key, cost);
+    this.pass(Want.States, NO_TICKET, holds, cost !== 0);
+    return this.permit(key, holds);
+  }
+
+  ask(key: Key, cost: number): Ask {
+    checkKey(key, this.maxKeyLength);
+    const { seats } = this;
+    return { key, keys: seats.map((seat) => seat.keyFor(key, cost)), costs: seats.map((s) => s.costFor(key, cost)) };
+  }
+
+  attempt(ask: Ask, ticket: number): Permit | undefined {
+    const holds: Hold[] = [];
+    this.loadAsk(ask);
+    return this.pass(Want.States, ticket, holds, true) ? this.permit(ask.key, holds) : undefined;
+  }
+
+  peek(ask: Ask): void {
+    this.loadAsk(ask);
+    this.pass(Want.Peek, NO_TICKET, null, false);
+  }
+
+  /** Runs the user's key and cost functions, before any state is touched. */
+  private load(key: Key, cost: number): void {
+    if (typeof key !== 'string' || key.length === 0 || key.length > this.maxKeyLength) checkKey(key, this.maxKeyLength);
+    const { seats } = this;
+    for (let i = 0; i < seats.length; i++) {
+      seats[i].callKey = seats[i].keyFor(key, cost);
+      seats[i].callCost = seats[i].costFor(key, cost);
+    }
+  }
+
+  private loadAsk({ keys, costs }: Ask): void {
+    const { seats } = this;
+    for (let i = 0; i < seats.length; i++) {
+      seats[i].callKey = keys[i];
+      seats[i].callCost = costs[i];
+    }
+  }
+
+  private takeQuickly(describe: boolean): boolean {
+    const { seats } = this;
+    const last = seats.length - 1;
+    for (let i = 0; i <= last; i++) {
+      const seat = seats[i];
+      const { quick } = seat;
+      if (seat.removals !== quick.removals) {
+        seat.at = quick.find(seat.callKey);
+        if (seat.common && seat.at !== 0) seat.removals = quick.removals;
+      }
+      // Once the others have agreed, the last member can look and take in one step.
+      if (!(i < last ? quick.quickLook(seat.at, seat.callCost) : quick.quickTake(seat.at, seat.callCost))) return false;
+    }
+    for (let i = 0; i <= last; i++) {
+      const seat = seats[i];
+      if (i < last) seat.quick.quickTake(seat.at, seat.callCost);
+      if (describe) seat.quick.describeTaken(seat.state, seat.at);
+      seat.callKey = '';
+    }
+    this.allowed++;
+    return true;
+  }
+
+  private pass(want: Want, ticket: number, holds: Hold[] | null, counted: boolean): boolean {
+    const { seats, lockOrder } = this;
+    for (let i = 0; i < seats.length; i++) seats[i].standing = seats[i].member.screen(seats[i].callKey);
+    let entered = 0;
+    try {
+      for (; entered < seats.length; entered++) {
+        const { member, callKey, standing, callCost } = lockOrder[entered];
+        member.enter(callKey, standing, want === Want.Peek ? 0 : callCost, holds === null && want !== Want.Peek);
+      }
+      return this.passEntered(want, ticket, holds, counted);
+    } finally {
+      while (entered > 0) {
+        const seat = lockOrder[--entered];
+        seat.member.leave();
+        // A key may be a slice that keeps a large string alive.
+        seat.callKey = '';
+      }
+    }
+  }
+
+  private passEntered(want: Want, ticket: number, holds: Hold[] | null, counted: boolean): boolean {
+    const { seats } = this;
+    let allowed = want !== Want.Peek;
+    for (let i = 0; i < seats.length; i++) {
+      const seat = seats[i];
+      seat.reason = seat.member.look(seat.callCost);
+      if (seat.reason === null && want !== Want.Peek && seat.callCost > 0) {
+        const first = seat.member.lobby.first(seat.callKey);
+        if (first !== undefined && (ticket === NO_TICKET || first.ticket < ticket)) seat.reason = 'queued';
+      }
+      if (seat.reason !== null) allowed = false;
+    }
+    // A waiter's tries are not denials: it is counted once, when it is served or rejected.
+    const counts = allowed ? counted || holds !== null : counted && ticket === NO_TICKET;
+    for (let i = 0; i < seats.length; i++) {
+      const seat = seats[i];
+      const { member, callKey, callCost, reason } = seat;
+      if (allowed) {
+        member.take(callKey, callCost);
+        holds?.push(member.hold(callKey, seat.standing, callCost));
+      }
+      if (counts && (allowed || reason !== null) && (callCost > 0 || !allowed)) member.count(reason);
+      if (want === Want.Answer && allowed) continue;
+      member.describe(seat.state, callCost, reason);
+      if (want !== Want.Peek && ticket === NO_TICKET) showQueue(seat);
+    }
+    if (counted && allowed) this.allowed++;
+    else if (counts && !allowed) this.countRefusal();
+    return allowed;
+  }
+
+  private countRefusal(): void {
+    summarize(scratch, this.seats);
+    this.denied[DENIAL_CAUSES.indexOf(scratch.reason as Reason)]++;
+  }
+
+  private summarize(out: Decision): void {
+    summarize(out, this.seats);
+    if (this.solo) out.limitedBy = null;
+  }
+
+  private permit(key: Key, holds: readonly Hold[]): Permit {
+    const decision = createDecision();
+    this.summarize(decision);
+    if (!this.solo) decision.members = memberStates(this.seats);
+    return toPermit(decision, holds, (actual) => this.seats.map((seat) => seat.costFor(key, actual)));
+  }
+}
+
+const scratch: Decision = /* @__PURE__ */ createDecision();
+
+/** To a call that does not wait, a key with waiters has nothing left until they are served. */
+function showQueue({ member, callKey, callCost, state }: MemberSeat): void {
+  const first = member.lobby.first(callKey);
+  if (first === undefined) return;
+  if (!state.allowed) {
+    const waitMs = leastWaitMs(member.info, state, first.backlog() + callCost, first.dueInMs());
+    state.retryAfterMs = Math.max(state.retryAfterMs, waitMs);
+  }
+  state.remaining = 0;
+}

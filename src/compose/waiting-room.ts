@@ -1,0 +1,349 @@
+// The callers that wait at one limiter or gate.
+//
+// Each key has a queue in order of arrival, and only its head tries the door. A head gets a ticket; when refused,
+// it stands in the line of one member that refused it (see Lobby), and only the first of a line is timed or woken.
+// A key's next waiter gets a new ticket, so keys take turns at a shared member, and a key that its own limit holds
+// up stands in no shared line at all. Nothing is charged until a waiter is served, so leaving costs nothing.
+//
+// Heads that only common members refuse all wait for the same thing. They stand in the room's own line, and just its
+// first stands with a member. Otherwise they would all move whenever another member became the scarce one.
+import type { Clock } from '../core/clock.js';
+import { Heap } from '../core/heap.js';
+import type { QueueSettings } from '../core/settings.js';
+import { DENIAL_CAUSES, type DenialCause } from '../core/stats.js';
+import type { Key, WaitOptions } from '../core/types.js';
+import { AbortWatch } from './abort-watch.js';
+import { Alarm } from './alarm.js';
+import type { Ask, Door } from './door.js';
+import { leastWaitMs } from './least-wait.js';
+import { type Host, NO_ROOM } from './lobby.js';
+import { Pauses } from './pauses.js';
+import { inTurn, markReady, nextTicket } from './turns.js';
+import * as errors from './wait-errors.js';
+import { KeyQueue, type Usher, Waiter } from './waiter.js';
+
+/** What another thread or process gives back wakes nobody here, so the first in a line looks again this often. */
+const REMOTE_RECHECK_MS = 100;
+
+export class WaitingRoom<P> implements Host, Usher {
+  size: number = 0;
+  closed: boolean = false;
+  /** Rejected waits, in the order of `DENIAL_CAUSES`. */
+  readonly denied: Float64Array = new Float64Array(DENIAL_CAUSES.length);
+
+  private readonly queues: Map<Key, KeyQueue> = new Map();
+  private readonly common: Heap<Waiter> = new Heap();
+  /** What the heads in `common` ask of each member. */
+  private readonly commonCosts: number[];
+  private readonly alarms: Heap<Waiter> = new Heap();
+  private readonly expiries: Heap<Waiter> = new Heap();
+  private readonly pauses: Pauses = new Pauses();
+  private readonly alarm: Alarm;
+  private readonly aborts: AbortWatch<Waiter>;
+
+  constructor(
+    private readonly door: Door<P>,
+    private readonly settings: QueueSettings,
+    clock: Clock | undefined,
+  ) {
+    this.commonCosts = door.seats.map(() => 0);
+    this.alarm = new Alarm(clock, () => this.ring());
+    this.aborts = new AbortWatch((waiters, reason) => this.rejectEach(waiters, () => reason));
+  }
+
+  wait(key: Key, options: WaitOptions): Promise<P> {
+    return new Promise<P>((resolve, reject) => {
+      const { cost, maxWaitMs, signal } = errors.waitSettings(options);
+      if (this.closed || this.door.seats.some((seat) => seat.member.lobby.closed)) throw errors.closedError();
+      const ask = this.door.ask(key, cost);
+      const queue = this.queues.get(key) ?? new KeyQueue(ask);
+      const deadline =
+        maxWaitMs === Number.POSITIVE_INFINITY ? maxWaitMs : this.alarm.now() + Math.round(maxWaitMs * 1000);
+      const waiter = new Waiter(this, ask, queue, deadline, signal, resolve, reject);
+      if (queue.size > 0) {
+        this.door.peek(ask);
+        this.checkProspects(waiter);
+        this.checkRoom(queue);
+        this.seat(waiter);
+        return;
+      }
+      // A call that passes at once never touches the queues.
+      waiter.ticket = nextTicket();
+      const permit = this.pausedFor(key) > 0 ? undefined : this.door.attempt(ask, waiter.ticket);
+      if (permit !== undefined) {
+        resolve(permit);
+        return;
+      }
+      this.door.peek(ask);
+      this.checkProspects(waiter);
+      this.checkRoom(queue);
+      this.seat(waiter);
+      this.wake(waiter);
+    });
+  }
+
+  /** Holds back the key's waiters, present and future, for `ms`. */
+  pause(key: Key, ms: number): void {
+    const now = this.alarm.now();
+    this.pauses.add(key, now + ms * 1000, now);
+    this.queues.get(key)?.head?.wake();
+  }
+
+  wake(waiter: Waiter): void {
+    inTurn(() => markReady(waiter));
+  }
+
+  serve(waiter: Waiter): void {
+    try {
+      // Another room's listener for the same signal may have run first.
+      if (waiter.signal?.aborted) throw waiter.signal.reason;
+      const pausedMs = this.pausedFor(waiter.ask.key);
+      if (pausedMs > 0) {
+        this.leaveLines(waiter);
+        this.checkDeadline(waiter, pausedMs);
+        this.setAlarm(waiter, pausedMs, pausedMs);
+        return;
+      }
+      const permit = this.door.attempt(waiter.ask, waiter.ticket);
+      if (permit === undefined) {
+        this.park(waiter);
+      } else {
+        this.dismiss(waiter);
+        waiter.resolve(permit as never);
+      }
+    } catch (error) {
+      this.dismiss(waiter);
+      waiter.reject(error);
+    }
+  }
+
+  backlog({ ask, queue, seat, common }: Waiter): number {
+    const own = Math.max(queue.total(seat, ask.keys[seat]), ask.costs[seat]);
+    return common === undefined ? own : own + this.commonCosts[seat] - ask.costs[seat];
+  }
+
+  dueInMs(waiter: Waiter): number {
+    return Math.max(0, Math.ceil((waiter.due - this.alarm.now()) / 1000));
+  }
+
+  reconsider(): void {
+    inTurn(() => {
+      for (const waiter of this.all()) {
+        const error = this.tooCostly(waiter.ask);
+        if (error !== undefined) this.rejectEach([waiter], () => error);
+        else if (waiter.queue.head === waiter) markReady(waiter);
+      }
+    });
+  }
+
+  rejectAll(): void {
+    this.rejectEach(this.all(), errors.closedError);
+  }
+
+  private all(): Waiter[] {
+    const waiters: Waiter[] = [];
+    for (const { head } of this.queues.values()) {
+      for (let waiter = head; waiter !== undefined; waiter = waiter.after) waiters.push(waiter);
+    }
+    return waiters;
+  }
+
+  private rejectEach(waiters: readonly Waiter[], error: () => unknown): void {
+    inTurn(() => {
+      for (const waiter of waiters) {
+        this.dismiss(waiter);
+        waiter.reject(error());
+      }
+    });
+  }
+
+  private denial(cause: DenialCause, error: Error): Error {
+    this.denied[DENIAL_CAUSES.indexOf(cause)]++;
+    return error;
+  }
+
+  private pausedFor(key: Key): number {
+    const end = this.pauses.endFor(key);
+    return end === 0 ? 0 : Math.ceil((end - this.alarm.now()) / 1000);
+  }
+
+  private checkRoom(queue: KeyQueue): void {
+    const { maxWaiters, maxWaitersPerKey } = this.settings;
+    if (this.size >= maxWaiters) throw this.denial('queue-full', errors.queueFullError('maxWaiters', maxWaiters));
+    if (queue.size < maxWaitersPerKey) return;
+    throw this.denial('queue-full', errors.queueFullError('maxWaitersPerKey', maxWaitersPerKey));
+  }
+
+  /** Throws if a newcomer cannot be served in time behind those already waiting, going by the seats' states. */
+  private checkProspects(waiter: Waiter): void {
+    const { ask, queue } = waiter;
+    this.checkPossible(ask);
+    if (waiter.deadline === Number.POSITIVE_INFINITY) return;
+    let waitMs = Math.max(1, this.pausedFor(ask.key));
+    this.door.seats.forEach(({ member, state, common }, seat) => {
+      const { head } = queue;
+      const ownHead = head?.common === undefined ? 0 : head.ask.costs[seat];
+      const ahead = queue.total(seat, ask.keys[seat]) + (common ? this.commonCosts[seat] - ownHead : 0);
+      const first = member.lobby.first(ask.keys[seat]);
+      const firstMs = first !== undefined && first === head ? first.dueInMs() : 0;
+      waitMs = Math.max(waitMs, state.retryAfterMs, leastWaitMs(member.info, state, ahead + ask.costs[seat], firstMs));
+    });
+    this.checkDeadline(waiter, waitMs);
+  }
+
+  /** Throws if no amount of waiting would help, going by the seats' states. */
+  private checkPossible(ask: Ask): void {
+    const unknown = this.door.seats.find((seat) => seat.state.reason === 'unknown-key');
+    const error = unknown ? this.denial('unknown-key', errors.unknownKeyError(unknown.name)) : this.tooCostly(ask);
+    if (error !== undefined) throw error;
+  }
+
+  private tooCostly({ costs }: Ask): Error | undefined {
+    const index = this.door.seats.findIndex(({ member }, seat) => costs[seat] > member.info.burst);
+    if (index < 0) return undefined;
+    const { name, member } = this.door.seats[index];
+    return this.denial('cost-too-high', errors.costTooHighError(name, costs[index], member.info.burst));
+  }
+
+  /** `waitMs` is rounded up, so the true wait may be almost 1 ms less. */
+  private checkDeadline({ deadline }: Waiter, waitMs: number): void {
+    if (deadline === Number.POSITIVE_INFINITY || this.alarm.now() + (waitMs - 1) * 1000 < deadline) return;
+    throw this.denial('deadline', errors.deadlineError());
+  }
+
+  private seat(waiter: Waiter): void {
+    if (this.size++ === 0) for (const { member } of this.door.seats) member.lobby.hosts.add(this);
+    if (waiter.queue.size === 0) this.queues.set(waiter.ask.key, waiter.queue);
+    waiter.queue.add(waiter);
+    if (waiter.signal !== undefined) this.aborts.add(waiter.signal, waiter);
+    if (waiter.deadline < Number.POSITIVE_INFINITY) waiter.expiry = this.expiries.push(waiter, waiter.deadline);
+    // Set even with nothing to time, so that a wait for an in-flight slot keeps the process alive too.
+    this.alarm.ringBy(Math.min(waiter.deadline, Number.MAX_SAFE_INTEGER));
+  }
+
+  /** Puts a head that was just refused into the line that it must wait in. */
+  private park(waiter: Waiter): void {
+    const { seats } = this.door;
+    this.checkPossible(waiter.ask);
+    this.checkDeadline(waiter, Math.max(...seats.map((seat) => seat.state.retryAfterMs)));
+    const seat = this.blockingSeat();
+    const { member, state, common } = seats[seat];
+    const key = state.reason === 'table-full' ? NO_ROOM : waiter.ask.keys[seat];
+
+    if (!common) this.leaveCommon(waiter);
+    else if (waiter.common === undefined) this.joinCommon(waiter);
+    const inFront = !common || this.common.first === waiter.common;
+    if (!inFront || waiter.line?.lobby !== member.lobby || waiter.line.key !== key) this.leaveMember(waiter);
+    this.clearAlarm(waiter);
+    if (!inFront) return;
+
+    waiter.seat = seat;
+    waiter.line ??= { lobby: member.lobby, key, place: member.lobby.join(key, waiter) };
+    const local = member.backend === 'memory';
+    if (member.lobby.first(key) !== waiter || (local && member.info.algorithm === 'in-flight')) return;
+    const dueMs = state.retryAfterMs;
+    this.setAlarm(waiter, dueMs, local ? dueMs : Math.min(dueMs, REMOTE_RECHECK_MS));
+  }
+
+  /** The refusing seat with the longest wait; a key's own seats come first, so that it holds up no other key. */
+  private blockingSeat(): number {
+    let blocking = -1;
+    const { seats } = this.door;
+    seats.forEach(({ state, common }, seat) => {
+      if (state.allowed) return;
+      const other = seats[blocking];
+      const longer = other === undefined || state.retryAfterMs > other.state.retryAfterMs;
+      if (other === undefined || (common === other.common ? longer : !common)) blocking = seat;
+    });
+    return blocking;
+  }
+
+  private joinCommon(waiter: Waiter): void {
+    waiter.common = this.common.push(waiter, waiter.ticket);
+    waiter.ask.costs.forEach((cost, seat) => {
+      this.commonCosts[seat] += cost;
+    });
+  }
+
+  private leaveCommon(waiter: Waiter): void {
+    if (waiter.common === undefined) return;
+    const wasFirst = this.common.first === waiter.common;
+    this.common.remove(waiter.common);
+    waiter.common = undefined;
+    waiter.ask.costs.forEach((cost, seat) => {
+      this.commonCosts[seat] -= cost;
+    });
+    if (wasFirst) this.common.first?.item.wake();
+  }
+
+  private leaveMember(waiter: Waiter): void {
+    const { line } = waiter;
+    waiter.line = undefined;
+    line?.lobby.leave(line.key, line.place)?.wake();
+  }
+
+  private leaveLines(waiter: Waiter): void {
+    this.leaveMember(waiter);
+    this.leaveCommon(waiter);
+    this.clearAlarm(waiter);
+  }
+
+  private setAlarm(waiter: Waiter, dueMs: number, alarmMs: number): void {
+    const now = this.alarm.now();
+    waiter.due = now + dueMs * 1000;
+    waiter.alarm = this.alarms.push(waiter, now + alarmMs * 1000);
+    this.alarm.ringBy(waiter.alarm.priority);
+  }
+
+  private clearAlarm(waiter: Waiter): void {
+    if (waiter.alarm !== undefined) this.alarms.remove(waiter.alarm);
+    waiter.alarm = undefined;
+  }
+
+  /** Takes a waiter out of everything, and moves the others up. Must be called within `inTurn`. */
+  private dismiss(waiter: Waiter): void {
+    if (waiter.done) return;
+    const { queue } = waiter;
+    const wasHead = queue.head === waiter;
+    waiter.done = true;
+    this.leaveLines(waiter);
+    if (waiter.expiry !== undefined) this.expiries.remove(waiter.expiry);
+    if (waiter.signal !== undefined) this.aborts.remove(waiter.signal, waiter);
+    queue.remove(waiter);
+    if (queue.head === undefined) {
+      this.queues.delete(waiter.ask.key);
+    } else if (wasHead) {
+      queue.head.ticket = nextTicket();
+      markReady(queue.head);
+    }
+    if (--this.size > 0) return;
+    this.alarm.clear();
+    for (const { member } of this.door.seats) member.lobby.hosts.delete(this);
+  }
+
+  private ring(): void {
+    let now: number;
+    try {
+      now = this.alarm.now();
+    } catch (error) {
+      this.rejectEach(this.all(), () => error);
+      return;
+    }
+    // Serve first: a waiter that is due at the very moment of its deadline has made it.
+    inTurn(() => {
+      for (let node = this.alarms.first; node !== undefined && node.priority <= now; node = this.alarms.first) {
+        this.clearAlarm(node.item);
+        markReady(node.item);
+      }
+    });
+    for (let node = this.expiries.first; node !== undefined && node.priority <= now; node = this.expiries.first) {
+      const waiter = node.item;
+      // Its alarm was rounded up, so it may fit already.
+      if (waiter.queue.head === waiter) this.wake(waiter);
+      if (!waiter.done) this.rejectEach([waiter], () => this.denial('deadline', errors.deadlineError()));
+    }
+    const never = Number.MAX_SAFE_INTEGER;
+    const next = Math.min(this.alarms.first?.priority ?? never, this.expiries.first?.priority ?? never, never);
+    if (this.size > 0) this.alarm.ringBy(next);
+  }
+}

@@ -1,0 +1,23 @@
+export { combine, type GateMember, type GateOptions } from './compose/combine.js';
+export { type Clock, type ManualClock, manualClock, preciseClock } from './core/clock.js';
+export { createDecision, type Decision, type Permit, type Reason } from './core/decision.js';
+export type { Duration } from './core/duration.js';
+export { type ErrorCode, RateShieldError } from './core/errors.js';
+export type { Stats } from './core/stats.js';
+export type {
+  Algorithm,
+  AsyncGate,
+  AsyncPermit,
+  Gate,
+  InFlight,
+  InFlightOptions,
+  Key,
+  KeyCounts,
+  Limiter,
+  LimiterOptions,
+  PolicyInfo,
+  Rate,
+  WaitOptions,
+} from './core/types.js';
+export { createInFlight } from './memory/in-flight.js';
+export { createLimiter } from './memory/limiter.js';

@@ -1,0 +1,156 @@
+import { admit } from '../algorithms/dispatch.js';
+import { Policy } from '../algorithms/policy.js';
+import { gauge, Mode } from '../algorithms/state.js';
+import { type QuickMember, Standing } from '../compose/member.js';
+import type { Decision } from '../core/decision.js';
+import { type LimiterSettings, type RateSettings, updatedRate } from '../core/settings.js';
+import type { Stats } from '../core/stats.js';
+import { Time } from '../core/time.js';
+import type { Key, Rate } from '../core/types.js';
+import { KeyCache } from '../table/key-cache.js';
+import { KeyName } from '../table/key-name.js';
+import { PRIVATE_MEMORY } from '../table/memory.js';
+import { findNextRecovery, reclaimSome } from '../table/reclaim.js';
+import { Horizon } from '../table/recovery-index.js';
+import { Count, UsageTable } from '../table/usage-table.js';
+import { changesPolicy, Meter } from './meter.js';
+
+/** Limits up to this read the clock on every call. */
+const MAX_PRECISE_CAPACITY = 1000;
+
+/**
+ * A meter on one private table.
+ *
+ * Its quick path reuses a clock reading. An old reading can only overstate usage, so what it admits is truly
+ * allowed; the one error is that the charge is dated early. That path therefore stops at half the capacity, and
+ * every other call, so every refusal, reads the clock.
+ */
+export class LocalMeter extends Meter implements QuickMember {
+  readonly backend: 'memory' = 'memory';
+  readonly lockId: string = '';
+  readonly quick: QuickMember = this;
+  private readonly time: Time;
+  private readonly cache: KeyCache;
+  /** The policy with half the capacity. */
+  private spare!: Policy;
+  private quickAllowed: number = Number.NaN;
+
+  constructor(settings: LimiterSettings) {
+    super(settings);
+    const policy = new Policy(settings.rate, 0);
+    this.time = new Time(settings.clock);
+    this.table = new UsageTable(policy.kind, settings, new KeyName(settings.maxKeyLength), PRIVATE_MEMORY);
+    this.cache = new KeyCache(this.table, settings.maxKeyLength);
+    this.table.cache = this.cache;
+    this.quickAllowed = 0;
+    this.adopt(settings.rate, policy);
+  }
+
+  get removals(): number {
+    return this.table.removals;
+  }
+
+  find(key: Key): number {
+    return this.cache.find(key);
+  }
+
+  quickLook(at: number, cost: number): boolean {
+    return at !== 0 && cost !== 0 && this.time.shares > 0 && admit(this.table, at, this.spare, cost, Mode.Look);
+  }
+
+  quickTake(at: number, cost: number): boolean {
+    const { time, table } = this;
+    if (at === 0 || cost === 0 || time.shares <= 0 || !admit(table, at, this.spare, cost, Mode.Take)) return false;
+    time.shares--;
+    this.quickAllowed++;
+    if (table.tracksKeys) table.touch(at, true);
+    return true;
+  }
+
+  describeTaken(out: Decision, at: number): void {
+    this.describeUsage(out, at);
+  }
+
+  /** The decision for a key that `find` has just looked up, and that has no waiters. */
+  decide(out: Decision | null, key: Key, at: number, cost: number): boolean {
+    if (at === 0 && this.settings.knownKey !== undefined) {
+      this.enter(key, this.screen(key), cost, true);
+    } else {
+      this.readClock(true);
+      this.at = at;
+      this.unknown = false;
+    }
+    return this.decideEntered(out, key, cost);
+  }
+
+  enter(key: Key, standing: Standing, _cost: number, share: boolean): void {
+    this.readClock(share);
+    this.unknown = standing === Standing.Refused;
+    if (standing === Standing.Pooled) {
+      this.table.name.setUnknown();
+      this.at = this.table.find();
+    } else {
+      this.at = this.cache.find(key);
+    }
+  }
+
+  update(changes: Partial<Rate>): void {
+    const rate = updatedRate(this.rate, changes);
+    const { table, policy: from } = this;
+    const to = changesPolicy(from, rate) ? new Policy(rate, from.revision + 1) : from;
+    this.readClock(false);
+    if (to !== from) {
+      table.counts[Count.ChangedAt] = table.now;
+      for (let at = table.stride; at <= table.top; at += table.stride) {
+        if (table.holds(at)) this.convertKey(table, at, from, to);
+      }
+    }
+    this.adopt(rate, to);
+    this.lobby.limitChanged();
+  }
+
+  override prune(): number {
+    const reclaimed = super.prune();
+    if (reclaimed > 0 && this.table.size === 0) {
+      this.cache.clear();
+      this.table.shrink();
+    }
+    return reclaimed;
+  }
+
+  override addStats(stats: Stats): void {
+    stats.maxKeys += this.settings.maxKeys;
+    stats.allowed += this.quickAllowed;
+    this.table.addStats(stats);
+  }
+
+  protected override adopt(rate: RateSettings, policy: Policy): void {
+    super.adopt(rate, policy);
+    this.spare = new Policy(rate, policy.revision, Math.floor(policy.capacity / 2));
+  }
+
+  protected hasRoom(): boolean {
+    return this.table.size < this.table.maxKeys || reclaimSome(this.table);
+  }
+
+  protected findRoomTime(): void {
+    findNextRecovery(this.table);
+    gauge.retryAt = Horizon.Never - this.table.recovery.leads[1];
+  }
+
+  protected eachTable(visit: (table: UsageTable) => void): void {
+    this.readClock(false);
+    visit(this.table);
+  }
+
+  private readClock(share: boolean): void {
+    const { time } = this;
+    if (share && this.metered && this.capacity > MAX_PRECISE_CAPACITY && this.lobby.lines.size === 0) {
+      time.readToShare();
+    } else {
+      time.shares = 0;
+      time.read();
+    }
+    this.table.now = time.now;
+  }
+}

@@ -1,0 +1,67 @@
+import type { KeyTable } from './key-table.js';
+import type { Memory } from './memory.js';
+
+const enum Entry {
+  Serial,
+  Refunded,
+  Fields,
+}
+
+/** Sums of refunds start again before they could lose precision. */
+const MAX_REFUNDED = 2 ** 52;
+
+/**
+ * What permits need to know of a record: a serial number, so that a refund never reaches a later key in the same
+ * place, and the sum of its refunds. A private table that never issues a permit pays nothing for this.
+ */
+export class ChargeBook {
+  private readonly table: KeyTable;
+  private readonly memory: Memory;
+  /** The first entry, of the absent key, holds the last serial number given out. */
+  private entries: Float64Array = new Float64Array(0);
+
+  constructor(table: KeyTable, memory: Memory) {
+    this.table = table;
+    this.memory = memory;
+    if (memory.fixed) this.reserve();
+  }
+
+  /** The record's serial number, given now if it has none. */
+  open(at: number): number {
+    const entry = this.entry(at);
+    if (entry >= this.entries.length) this.reserve();
+    if (this.entries[entry + Entry.Serial] === 0) this.entries[entry + Entry.Serial] = ++this.entries[0];
+    return this.entries[entry + Entry.Serial];
+  }
+
+  isOpen(at: number, serial: number): boolean {
+    return at !== 0 && this.entries[this.entry(at) + Entry.Serial] === serial;
+  }
+
+  /** Voids the record's receipts. */
+  close(at: number): void {
+    const entry = this.entry(at);
+    if (entry >= this.entries.length) return;
+    this.entries[entry + Entry.Serial] = 0;
+    this.entries[entry + Entry.Refunded] = 0;
+  }
+
+  refunded(at: number): number {
+    return this.entries[this.entry(at) + Entry.Refunded];
+  }
+
+  addRefund(at: number, amount: number): void {
+    this.entries[this.entry(at) + Entry.Refunded] += amount;
+    if (this.refunded(at) > MAX_REFUNDED) this.close(at);
+  }
+
+  private entry(at: number): number {
+    return ((at / this.table.stride) | 0) * Entry.Fields;
+  }
+
+  private reserve(): void {
+    const entries = this.memory.allocate((this.table.capacity + 1) * Entry.Fields);
+    entries.set(this.entries);
+    this.entries = entries;
+  }
+}

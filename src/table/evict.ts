@@ -1,0 +1,48 @@
+// Dropping a live key from a full table.
+import { measure } from '../algorithms/dispatch.js';
+import type { Policy } from '../algorithms/policy.js';
+import { gauge } from '../algorithms/state.js';
+import { Count, type UsageTable } from './usage-table.js';
+
+const SAMPLES = 8;
+/** Tables up to this size are searched whole. */
+const SMALL_TABLE = 32;
+
+/** A xorshift generator. `Math.random` would allocate, and the choice need not be secret. */
+const random = { state: 0x2545f491 };
+
+function randomRecord(table: UsageTable, records: number): number {
+  let { state } = random;
+  state ^= state << 13;
+  state ^= state >>> 17;
+  state ^= state << 5;
+  random.state = state;
+  return (((state >>> 1) % records) + 1) * table.stride;
+}
+
+/**
+ * Evicts the lightest, or the least recently used, of a sample. The table must hold a key.
+ *
+ * The newest key is always a candidate, and loses only when it is strictly the lightest. So a flood of one-off keys
+ * turns on itself, even in a table that is nearly all throttled clients.
+ */
+export function evict(table: UsageTable, policy: Policy): void {
+  const { stride, lastUseCell } = table;
+  const records = (table.top / stride) | 0;
+  const samples = records <= SMALL_TABLE ? records : SAMPLES;
+  let victim = 0;
+  let least = Number.POSITIVE_INFINITY;
+  for (let i = 0; i <= samples || victim === 0; i++) {
+    let at = table.counts[Count.Newest] | 0;
+    if (i !== samples) at = i < samples && samples === records ? (i + 1) * stride : randomRecord(table, records);
+    if (at === 0 || !table.holds(at)) continue;
+    if (lastUseCell === 0) measure(table, at, policy);
+    const weight = lastUseCell === 0 ? gauge.used : table.cells[at + lastUseCell];
+    if (weight < least || (weight === least && table.cells[at] < table.cells[victim])) {
+      least = weight;
+      victim = at;
+    }
+  }
+  table.counts[table.cells[victim] > table.now ? Count.Evicted : Count.Reclaimed]++;
+  table.drop(victim);
+}

@@ -1,0 +1,240 @@
+// Keys to records, in typed arrays, with no allocation per key and no rehash.
+//
+// A record is a header of six 32-bit words, then `stride` − 3 cells for its user. It is addressed by the offset `at`
+// of its first cell, which holds the time from which the key is like a new one. Offset 0 is a record of zeros that
+// stands for every absent key, so that looking at a new key needs no special case.
+//
+// Buckets chain their records and grow by linear hashing: each new key splits a bucket or two, and no call ever
+// moves more than that.
+import type { HitPool } from '../algorithms/hit-pool.js';
+import type { State } from '../algorithms/state.js';
+import { hashName, type KeyName, Seed, Tag } from './key-name.js';
+import { asWords, type Memory } from './memory.js';
+import { RecoveryIndex } from './recovery-index.js';
+
+/** A record's header, as offsets from word 2 × `at`. */
+export const enum Word {
+  W0 = -6,
+  W1,
+  W2,
+  W3,
+  /** The next record in the bucket, or on the free list. */
+  Next,
+  /** The key's line in a `KeyCache`, or 0. */
+  Line,
+}
+
+const enum Meta {
+  Size,
+  /** The highest `at` ever used. */
+  Top,
+  Free,
+  Cells = 2,
+}
+
+const HEADER_CELLS = 3;
+const BUCKETS_PER_KEY = 1.5;
+const FIRST_CAPACITY = 8;
+/**
+ * Copying more records than this would be a pause. From here the table takes its full size at once, which the
+ * operating system backs with memory only as records are written.
+ */
+const LARGEST_COPY = 8192;
+
+export class KeyTable implements State {
+  readonly stride: number;
+  readonly maxKeys: number;
+  readonly name: KeyName;
+  readonly hits: HitPool;
+  now: number = Number.NaN;
+  /** Records that the arrays have room for. */
+  capacity: number = 0;
+  cells!: Float64Array;
+  words!: Int32Array;
+  recovery!: RecoveryIndex;
+
+  private heads!: Int32Array;
+  private buckets: number = 1;
+  /** The least 2^n − 1 that covers every bucket. */
+  private mask: number = 0;
+  private readonly meta: Int32Array;
+  private readonly memory: Memory;
+
+  constructor(cellsPerKey: number, maxKeys: number, name: KeyName, hits: HitPool, memory: Memory) {
+    this.stride = HEADER_CELLS + cellsPerKey;
+    this.maxKeys = maxKeys;
+    this.name = name;
+    this.hits = hits;
+    this.memory = memory;
+    this.now = 0;
+    this.meta = asWords(memory.allocate(Meta.Cells));
+    this.allocate(memory.fixed ? maxKeys : Math.min(FIRST_CAPACITY, maxKeys));
+    if (memory.fixed) this.setBuckets(this.heads.length);
+  }
+
+  get size(): number {
+    return this.meta[Meta.Size];
+  }
+
+  /** Records lie at `stride`, 2 × `stride`, and so on up to here. */
+  get top(): number {
+    return this.meta[Meta.Top];
+  }
+
+  holds(at: number): boolean {
+    return this.words[2 * at + Word.W3] !== 0;
+  }
+
+  /** The record of the key in `name`, or 0. */
+  find(): number {
+    const { words, name } = this;
+    const { w0, w1, w2, w3 } = name;
+    let at = this.heads[this.bucket(hashName(name.seeds, Seed.BucketHash, w0, w1, w2, w3))];
+    for (; at !== 0; at = words[2 * at + Word.Next]) {
+      const word = 2 * at;
+      const differs = (words[word + Word.W0] ^ w0) | (words[word + Word.W1] ^ w1) | (words[word + Word.W2] ^ w2);
+      if ((differs | (words[word + Word.W3] ^ w3)) === 0) break;
+    }
+    return at;
+  }
+
+  /** `find` for a 32-bit integer, without going through `name`. */
+  findInt32(key: number): number {
+    const { words } = this;
+    let at = this.heads[this.bucket(hashName(this.name.seeds, Seed.BucketHash, key, 0, 0, Tag.Integer))];
+    for (; at !== 0; at = words[2 * at + Word.Next]) {
+      const word = 2 * at;
+      if (words[word + Word.W0] === key && words[word + Word.W3] === Tag.Integer && words[word + Word.W1] === 0) break;
+    }
+    return at;
+  }
+
+  /** Adds the key in `name`, with zeroed cells. It must be absent, and the table not full. */
+  add(): number {
+    const { meta, name, stride } = this;
+    let at = meta[Meta.Free];
+    if (at === 0) {
+      if (meta[Meta.Size] === this.capacity) this.grow();
+      at = meta[Meta.Top] + stride;
+      meta[Meta.Top] = at;
+    } else {
+      meta[Meta.Free] = this.words[2 * at + Word.Next];
+    }
+    const { cells, words } = this;
+    for (let cell = at; cell < at + stride - HEADER_CELLS; cell++) cells[cell] = 0;
+    words[2 * at + Word.W0] = name.w0;
+    words[2 * at + Word.W1] = name.w1;
+    words[2 * at + Word.W2] = name.w2;
+    words[2 * at + Word.Line] = 0;
+    // Last, because this word is what makes the record exist for `rebuild`.
+    words[2 * at + Word.W3] = name.w3;
+    this.link(at);
+    meta[Meta.Size]++;
+    while (this.buckets < meta[Meta.Size] * BUCKETS_PER_KEY) this.splitBucket();
+    return at;
+  }
+
+  remove(at: number): void {
+    const { words, heads } = this;
+    const bucket = this.bucketOf(at);
+    if (heads[bucket] === at) {
+      heads[bucket] = words[2 * at + Word.Next];
+    } else {
+      let before = heads[bucket];
+      while (words[2 * before + Word.Next] !== at) before = words[2 * before + Word.Next];
+      words[2 * before + Word.Next] = words[2 * at + Word.Next];
+    }
+    this.free(at);
+    this.meta[Meta.Size]--;
+  }
+
+  /** Makes everything else anew from the records, after a thread died while changing them. */
+  rebuild(): void {
+    this.heads.fill(0);
+    this.recovery.leads.fill(0);
+    this.meta[Meta.Free] = 0;
+    this.meta[Meta.Size] = 0;
+    for (let at = this.stride; at <= this.top; at += this.stride) {
+      if (this.holds(at)) {
+        this.link(at);
+        this.recovery.include(this.cells, at);
+        this.meta[Meta.Size]++;
+      } else {
+        this.free(at);
+      }
+    }
+  }
+
+  /** Gives back the memory of an empty private table. */
+  shrink(): void {
+    this.meta.fill(0);
+    this.allocate(Math.min(FIRST_CAPACITY, this.maxKeys));
+    this.setBuckets(1);
+    this.hits.shrink();
+  }
+
+  private free(at: number): void {
+    this.words[2 * at + Word.W3] = 0;
+    // A free record never comes due, so scans for recovered keys need not tell it apart.
+    this.cells[at] = Number.POSITIVE_INFINITY;
+    this.words[2 * at + Word.Next] = this.meta[Meta.Free];
+    this.meta[Meta.Free] = at;
+  }
+
+  private bucket(hash: number): number {
+    const bucket = hash & this.mask;
+    // A bucket that is not split yet also serves its future twin. No branch, since it would be a coin toss.
+    return bucket & (this.mask >> ((this.buckets - 1 - bucket) >>> 31));
+  }
+
+  private bucketOf(at: number): number {
+    const { words } = this;
+    const word = 2 * at;
+    const w0 = words[word + Word.W0];
+    const w1 = words[word + Word.W1];
+    return this.bucket(
+      hashName(this.name.seeds, Seed.BucketHash, w0, w1, words[word + Word.W2], words[word + Word.W3]),
+    );
+  }
+
+  private link(at: number): void {
+    const bucket = this.bucketOf(at);
+    this.words[2 * at + Word.Next] = this.heads[bucket];
+    this.heads[bucket] = at;
+  }
+
+  private setBuckets(buckets: number): void {
+    this.buckets = buckets;
+    this.mask = (1 << (32 - Math.clz32(buckets - 1))) - 1;
+  }
+
+  private splitBucket(): void {
+    this.setBuckets(this.buckets + 1);
+    const twin = (this.buckets - 1) & (this.mask >> 1);
+    let at = this.heads[twin];
+    this.heads[twin] = 0;
+    while (at !== 0) {
+      const next = this.words[2 * at + Word.Next];
+      this.link(at);
+      at = next;
+    }
+  }
+
+  private grow(): void {
+    const { cells, heads } = this;
+    this.allocate(this.capacity < LARGEST_COPY ? Math.min(4 * this.capacity, this.maxKeys) : this.maxKeys);
+    // Copied as words, because a header read as a double may be a NaN, whose bits need not survive.
+    this.words.set(asWords(cells));
+    this.heads.set(heads);
+    for (let at = this.stride; at <= this.top; at += this.stride) this.recovery.include(this.cells, at);
+  }
+
+  private allocate(capacity: number): void {
+    const { allocate } = this.memory;
+    this.capacity = capacity;
+    this.cells = allocate((capacity + 1) * this.stride - HEADER_CELLS);
+    this.words = asWords(this.cells);
+    this.heads = asWords(allocate(Math.ceil((capacity * BUCKETS_PER_KEY) / 2)));
+    this.recovery = new RecoveryIndex(this.cells.length, allocate);
+  }
+}

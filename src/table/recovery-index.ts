@@ -1,0 +1,52 @@
+import type { AllocateCells } from '../algorithms/hit-pool.js';
+
+export const enum Block {
+  Bits = 7,
+  Cells = 1 << Bits,
+}
+
+/** Times are stored as their distance before this, so that untouched memory reads as "never". */
+export const enum Horizon {
+  Never = 9_007_199_254_740_991,
+}
+
+/**
+ * Finds recovered keys without a sweep: a tournament tree over blocks of records, holding for each a time before
+ * which none of its keys recovers. A charge only moves a key's recovery later, so charges leave the tree alone, and
+ * a bound that has gone stale is mended when its block is next looked at.
+ */
+export class RecoveryIndex {
+  /** Node 1 is the root, the children of n are 2n and 2n + 1, and block b is node `blocks` + b. */
+  readonly leads: Float64Array;
+  private readonly blocks: number;
+
+  constructor(cellCount: number, allocate: AllocateCells) {
+    this.blocks = (cellCount >> Block.Bits) + 1;
+    this.leads = allocate(2 * this.blocks);
+  }
+
+  /** Notes that the key at `at` may recover sooner than its block's bound. */
+  include(cells: Float64Array, at: number): void {
+    const { leads } = this;
+    const lead = Horizon.Never - cells[at];
+    for (let node = this.blocks + (at >> Block.Bits); node > 0 && leads[node] < lead; node >>= 1) leads[node] = lead;
+  }
+
+  soonestBlock(): number {
+    const { leads, blocks } = this;
+    let node = 1;
+    while (node < blocks) node = leads[2 * node] >= leads[2 * node + 1] ? 2 * node : 2 * node + 1;
+    return node - blocks;
+  }
+
+  /** Sets a block's bound from its soonest key, or to "never" for `at` 0. True if the bound was already exact. */
+  mend(block: number, cells: Float64Array, at: number): boolean {
+    const { leads } = this;
+    const lead = at === 0 ? 0 : Horizon.Never - cells[at];
+    const leaf = this.blocks + block;
+    const exact = leads[leaf] === lead;
+    leads[leaf] = lead;
+    for (let node = leaf >> 1; node > 0; node >>= 1) leads[node] = Math.max(leads[2 * node], leads[2 * node + 1]);
+    return exact;
+  }
+}

@@ -1,0 +1,92 @@
+import { cellsPerKey, forget } from '../algorithms/dispatch.js';
+import { HitPool } from '../algorithms/hit-pool.js';
+import { Kind } from '../algorithms/policy.js';
+import type { LimiterSettings } from '../core/settings.js';
+import { addDenials, DENIAL_CAUSES, type Stats } from '../core/stats.js';
+import type { Key } from '../core/types.js';
+import { ChargeBook } from './charge-book.js';
+import type { KeyCache } from './key-cache.js';
+import type { KeyName } from './key-name.js';
+import { KeyTable } from './key-table.js';
+import { Labels } from './labels.js';
+import type { Memory } from './memory.js';
+
+export const enum Count {
+  Allowed,
+  Reclaimed,
+  Evicted,
+  /** Calls so far, under `evict-lru`. */
+  Uses,
+  /** The record that was added last. */
+  Newest,
+  /** When the policy last changed. */
+  ChangedAt,
+  /** One for each of `DENIAL_CAUSES`. */
+  Denied,
+}
+
+/** What sizes and shapes a table. */
+export type UsageLayout = Pick<LimiterSettings, 'maxKeys' | 'maxKeyLength' | 'maxHits' | 'whenFull' | 'countPerKey'>;
+
+/** A rate limiter's table: an algorithm's cells for each key, then those that its options ask for. */
+export class UsageTable extends KeyTable {
+  readonly kind: Kind;
+  readonly counts: Float64Array;
+  readonly charges: ChargeBook;
+  readonly labels: Labels | undefined;
+  /** Offsets within a record, or 0 where the option is off: the last use, and the allowed and denied counts. */
+  readonly lastUseCell: number;
+  readonly countsCell: number;
+  /** Whether `touch` has anything to do. */
+  readonly tracksKeys: boolean;
+  cache: KeyCache | undefined = undefined;
+  /** Changes whenever a record is removed, so that a remembered offset can be trusted until then. */
+  removals: number = 0;
+
+  constructor(kind: Kind, layout: UsageLayout, name: KeyName, memory: Memory) {
+    const lastUseCell = cellsPerKey(kind);
+    const countsCell = lastUseCell + (layout.whenFull === 'evict-lru' ? 1 : 0);
+    const cells = countsCell + (layout.countPerKey ? 2 : 0);
+    const hits = new HitPool(kind === Kind.SlidingLog ? layout.maxHits : 0, memory.allocate);
+    super(cells, layout.maxKeys, name, hits, memory);
+    this.kind = kind;
+    this.counts = memory.allocate(Count.Denied + DENIAL_CAUSES.length);
+    this.charges = new ChargeBook(this, memory);
+    this.labels = layout.countPerKey ? new Labels(this, layout.maxKeyLength, memory) : undefined;
+    this.lastUseCell = layout.whenFull === 'evict-lru' ? lastUseCell : 0;
+    this.countsCell = layout.countPerKey ? countsCell : 0;
+    this.tracksKeys = cells > lastUseCell;
+    if (memory.fixed) hits.reserveAll();
+  }
+
+  /** Adds the key in `name`, whose text is `key`. */
+  addKey(key: Key): number {
+    const at = this.add();
+    this.counts[Count.Newest] = at;
+    this.labels?.write(at, key);
+    return at;
+  }
+
+  drop(at: number): void {
+    this.cache?.forget(at);
+    this.charges.close(at);
+    this.remove(at);
+    // After the removal, so that a thread that dies between the two cannot leave a live key with no usage.
+    forget(this, at, this.kind);
+    this.removals = (this.removals + 1) & 0x3fffffff;
+  }
+
+  touch(at: number, allowed: boolean): void {
+    if (this.lastUseCell !== 0) this.cells[at + this.lastUseCell] = ++this.counts[Count.Uses];
+    if (this.countsCell !== 0) this.cells[at + this.countsCell + (allowed ? 0 : 1)]++;
+  }
+
+  addStats(stats: Stats): void {
+    stats.keys += this.size;
+    stats.allowed += this.counts[Count.Allowed];
+    stats.reclaimed += this.counts[Count.Reclaimed];
+    stats.evicted += this.counts[Count.Evicted];
+    stats.mergedHits += this.hits.merged;
+    addDenials(stats, this.counts, Count.Denied);
+  }
+}
