@@ -1,0 +1,9 @@
+/** The value that `share` of the values are at or below. */
+export function quantile(values: ArrayLike<number>, share: number): number {
+  const sorted = Float64Array.from(values).sort();
+  return sorted[Math.max(0, Math.ceil(share * sorted.length) - 1)];
+}
+
+export function median(values: ArrayLike<number>): number {
+  return quantile(values, 0.5);
+}
