@@ -1,10 +1,12 @@
 import { checkKey, checkOptionNames, nameOption, wholeOption } from '../core/checks.js';
 import { invalid, invalidOption } from '../core/errors.js';
 import { QUEUE_OPTIONS, queueSettings } from '../core/settings.js';
-import type { Gate, InFlight, Key, Limiter, QueueOptions } from '../core/types.js';
+import type { AsyncGate, AsyncPermitSource, Gate, InFlight, Key, Limiter, QueueOptions } from '../core/types.js';
 import { CombinedGate } from './gate.js';
 import { MemberSeat } from './gatekeeper.js';
 import { MEMBER, type Member } from './member.js';
+import type { RemoteMember } from './remote.js';
+import { Seat } from './seat.js';
 
 /** A member with its own key or cost. Each is a constant, or a function of the call's key and cost. */
 export interface GateMember<L> {
@@ -22,11 +24,13 @@ const MAX_MEMBERS = 64;
 /** For a key that reaches no member as it is. */
 const MAX_KEY_LENGTH = 65_536;
 
+type Members<L> = Record<string, L | GateMember<L>>;
+type AnyMember = Member | RemoteMember;
+
 /** Several limits as one decision, which charges all of them or none. */
-export function combine(
-  members: Record<string, Limiter | InFlight | GateMember<Limiter | InFlight>>,
-  options: GateOptions = {},
-): Gate {
+export function combine(members: Members<Limiter | InFlight>, options?: GateOptions): Gate;
+export function combine(members: Members<AsyncPermitSource>, options?: GateOptions): AsyncGate;
+export function combine(members: Members<unknown>, options: GateOptions = {}): Gate | AsyncGate {
   checkOptionNames(options, ['name', ...QUEUE_OPTIONS], 'combine');
   const entries = typeof members === 'object' && !Array.isArray(members) ? Object.entries(members ?? {}) : [];
   if (entries.length === 0 || entries.length > MAX_MEMBERS) {
@@ -34,27 +38,41 @@ export function combine(
     throw invalid('RATESHIELD_INVALID_OPTION', 'members for combine', members, fix);
   }
 
-  const seats: MemberSeat[] = [];
+  const seats: Seat<AnyMember>[] = [];
   let maxKeyLength = MAX_KEY_LENGTH;
   for (const [name, entry] of entries) {
     const [member, spec] = readMember(nameOption('member name', name), entry);
-    const twin = seats.find(
-      (seat) => seat.member === member || (member.lockId && seat.member.lockId === member.lockId),
-    );
-    if (twin !== undefined) {
-      throw invalidOption(name, spec.limiter, `It is the same limiter as "${twin.name}". Give each member its own.`);
-    }
+    checkBeside(seats, name, member);
     if (spec.key === undefined) maxKeyLength = Math.min(maxKeyLength, member.settings.maxKeyLength);
-    seats.push(new MemberSeat(name, member, spec));
+    seats.push(member.backend === 'redis' ? new Seat(name, member, spec) : new MemberSeat(name, member, spec));
   }
-  return new CombinedGate(nameOption('name', options.name ?? 'default'), seats, maxKeyLength, queueSettings(options));
+  const name = nameOption('name', options.name ?? 'default');
+  const queue = queueSettings(options);
+  const { member } = seats[0];
+  if (member.backend === 'redis') return member.combine(name, seats as Seat<RemoteMember>[], maxKeyLength, queue);
+  return new CombinedGate(name, seats as MemberSeat[], maxKeyLength, queue);
 }
 
-function memberOf(value: unknown): Member | undefined {
-  return (value as { [MEMBER]?: Member } | undefined)?.[MEMBER];
+function checkBeside(seats: readonly Seat<AnyMember>[], name: string, member: AnyMember): void {
+  for (const { name: other, member: earlier } of seats) {
+    if (earlier === member || (member.id !== '' && earlier.id === member.id)) {
+      throw invalidOption(name, member, `It is the same limiter as "${other}". Give each member its own.`);
+    }
+    if ((earlier.backend === 'redis') !== (member.backend === 'redis')) {
+      throw invalidOption(
+        name,
+        member,
+        `It cannot be charged atomically with "${other}". Keep both in Redis, or neither.`,
+      );
+    }
+  }
 }
 
-function readMember(name: string, entry: unknown): [Member, GateMember<unknown>] {
+function memberOf(value: unknown): AnyMember | undefined {
+  return (value as { [MEMBER]?: AnyMember } | undefined)?.[MEMBER];
+}
+
+function readMember(name: string, entry: unknown): [AnyMember, GateMember<unknown>] {
   const spec = (memberOf(entry) === undefined ? entry : { limiter: entry }) as GateMember<unknown>;
   const member = memberOf(spec?.limiter);
   if (member === undefined) {

@@ -20,8 +20,7 @@ export class MemberSeat extends Seat<Member> {
   removals: number = -1;
 
   constructor(name: string, member: Member, mapping: Mapping) {
-    // A permit takes one in-flight slot, whatever its cost.
-    super(name, member, member.info.algorithm === 'in-flight' ? { key: mapping.key, cost: 1 } : mapping);
+    super(name, member, mapping);
     this.quick = member.quick as QuickMember;
   }
 }
@@ -51,7 +50,7 @@ export class Gatekeeper implements Door<Permit> {
     this.seats = seats;
     this.maxKeyLength = maxKeyLength;
     this.solo = solo;
-    this.lockOrder = [...seats].sort((a, b) => (a.member.lockId < b.member.lockId ? -1 : 1));
+    this.lockOrder = [...seats].sort((a, b) => (a.member.id < b.member.id ? -1 : 1));
     this.allQuick = seats.every((seat) => seat.member.quick !== undefined);
   }
 
@@ -70,12 +69,6 @@ export class Gatekeeper implements Door<Permit> {
     this.load(key, cost);
     this.pass(Want.States, NO_TICKET, holds, cost !== 0);
     return this.permit(key, holds);
-  }
-
-  ask(key: Key, cost: number): Ask {
-    checkKey(key, this.maxKeyLength);
-    const { seats } = this;
-    return { key, keys: seats.map((seat) => seat.keyFor(key, cost)), costs: seats.map((s) => s.costFor(key, cost)) };
   }
 
   attempt(ask: Ask, ticket: number): Permit | undefined {

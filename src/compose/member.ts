@@ -29,8 +29,8 @@ export interface Hold {
 export interface Member {
   readonly settings: TableSettings & QueueSettings;
   readonly backend: 'memory' | 'shared';
-  /** Members with locks are entered in the order of this, the same in every thread. Empty for the rest. */
-  readonly lockId: string;
+  /** Names shared state, the same in every thread. Locks are taken in its order. Empty for private state. */
+  readonly id: string;
   readonly info: PolicyInfo;
   readonly lobby: Lobby;
   readonly quick: QuickMember | undefined;

@@ -1,6 +1,6 @@
 import { checkCost } from '../core/checks.js';
 import { createDecision, type Decision } from '../core/decision.js';
-import type { Key } from '../core/types.js';
+import type { Key, PolicyInfo } from '../core/types.js';
 
 /** How a member's key and cost follow from a call's. Each is a constant or a function; by default, the call's own. */
 export interface Mapping {
@@ -8,8 +8,12 @@ export interface Mapping {
   cost?: number | ((key: Key, cost: number) => number);
 }
 
+interface Limit {
+  readonly info: PolicyInfo;
+}
+
 /** A member's place in a gate. */
-export class Seat<M> {
+export class Seat<M extends Limit = Limit> {
   readonly name: string;
   readonly member: M;
   /** Whether every call through the gate has the same key here. */
@@ -25,7 +29,8 @@ export class Seat<M> {
     this.name = name;
     this.member = member;
     this.key = key;
-    this.cost = cost;
+    // A permit takes one in-flight slot, whatever its cost.
+    this.cost = member.info.algorithm === 'in-flight' ? 1 : cost;
     this.common = key !== undefined && typeof key !== 'function';
     this.unitCost = typeof cost === 'number' ? cost : 1;
   }
@@ -47,8 +52,8 @@ export class Seat<M> {
 }
 
 /** Fills `out` from the seats' states: the tightest member's allowance, and the longest waits. */
-export function summarize(out: Decision, seats: readonly Seat<unknown>[]): void {
-  let limiting: Seat<unknown> | undefined;
+export function summarize(out: Decision, seats: readonly Seat[]): void {
+  let limiting: Seat | undefined;
   let tightest = seats[0];
   let fewestCalls = Number.POSITIVE_INFINITY;
   let resetAfterMs = 0;
@@ -74,6 +79,6 @@ export function summarize(out: Decision, seats: readonly Seat<unknown>[]): void 
 }
 
 /** Copies of the seats' states, by name. */
-export function memberStates(seats: readonly Seat<unknown>[]): Record<string, Decision> {
+export function memberStates(seats: readonly Seat[]): Record<string, Decision> {
   return Object.fromEntries(seats.map(({ name, state }) => [name, { ...state }]));
 }

@@ -28,6 +28,8 @@ export class Waiter implements Guest {
   expiry: HeapNode<Waiter> | undefined = undefined;
   /** When it expects to pass, which may be later than its alarm. */
   due: number = 0;
+  /** Whether its call to a remote door is under way. */
+  trying: boolean = false;
   done: boolean = false;
 
   constructor(

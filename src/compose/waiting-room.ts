@@ -14,7 +14,7 @@ import { DENIAL_CAUSES, type DenialCause } from '../core/stats.js';
 import type { Key, WaitOptions } from '../core/types.js';
 import { AbortWatch } from './abort-watch.js';
 import { Alarm } from './alarm.js';
-import type { Ask, Door } from './door.js';
+import { type Ask, askAt, type Door, type Tried } from './door.js';
 import { leastWaitMs } from './least-wait.js';
 import { type Host, NO_ROOM } from './lobby.js';
 import { Pauses } from './pauses.js';
@@ -55,30 +55,24 @@ export class WaitingRoom<P> implements Host, Usher {
     return new Promise<P>((resolve, reject) => {
       const { cost, maxWaitMs, signal } = errors.waitSettings(options);
       if (this.closed || this.door.seats.some((seat) => seat.member.lobby.closed)) throw errors.closedError();
-      const ask = this.door.ask(key, cost);
+      const ask = askAt(this.door, key, cost);
       const queue = this.queues.get(key) ?? new KeyQueue(ask);
       const deadline =
         maxWaitMs === Number.POSITIVE_INFINITY ? maxWaitMs : this.alarm.now() + Math.round(maxWaitMs * 1000);
       const waiter = new Waiter(this, ask, queue, deadline, signal, resolve, reject);
-      if (queue.size > 0) {
-        this.door.peek(ask);
-        this.checkProspects(waiter);
-        this.checkRoom(queue);
-        this.seat(waiter);
-        return;
-      }
+      const isHead = queue.size === 0;
+      const triesNow = isHead && this.pausedFor(key) <= 0;
+      const remote = this.door.undo !== undefined;
+      if (isHead) waiter.ticket = nextTicket();
       // A call that passes at once never touches the queues.
-      waiter.ticket = nextTicket();
-      const permit = this.pausedFor(key) > 0 ? undefined : this.door.attempt(ask, waiter.ticket);
-      if (permit !== undefined) {
-        resolve(permit);
-        return;
-      }
+      const permit = triesNow && !remote ? this.door.attempt(ask, waiter.ticket) : undefined;
+      if (permit !== undefined) return resolve(permit as P);
       this.door.peek(ask);
-      this.checkProspects(waiter);
+      this.checkPossible(ask);
+      if (!(triesNow && remote)) this.checkProspects(waiter);
       this.checkRoom(queue);
       this.seat(waiter);
-      this.wake(waiter);
+      if (isHead) this.wake(waiter);
     });
   }
 
@@ -94,6 +88,7 @@ export class WaitingRoom<P> implements Host, Usher {
   }
 
   serve(waiter: Waiter): void {
+    if (waiter.trying) return;
     try {
       // Another room's listener for the same signal may have run first.
       if (waiter.signal?.aborted) throw waiter.signal.reason;
@@ -104,16 +99,11 @@ export class WaitingRoom<P> implements Host, Usher {
         this.setAlarm(waiter, pausedMs, pausedMs);
         return;
       }
-      const permit = this.door.attempt(waiter.ask, waiter.ticket);
-      if (permit === undefined) {
-        this.park(waiter);
-      } else {
-        this.dismiss(waiter);
-        waiter.resolve(permit as never);
-      }
+      const answer = this.door.attempt(waiter.ask, waiter.ticket);
+      if (answer instanceof Promise) this.follow(waiter, answer);
+      else this.conclude(waiter, answer);
     } catch (error) {
-      this.dismiss(waiter);
-      waiter.reject(error);
+      this.rejectEach([waiter], () => error);
     }
   }
 
@@ -138,6 +128,27 @@ export class WaitingRoom<P> implements Host, Usher {
 
   rejectAll(): void {
     this.rejectEach(this.all(), errors.closedError);
+  }
+
+  private follow(waiter: Waiter, answer: Promise<Tried<P>>): void {
+    waiter.trying = true;
+    answer
+      .then(({ permit, states }) => {
+        waiter.trying = false;
+        for (const [index, seat] of this.door.seats.entries()) Object.assign(seat.state, states[index]);
+        if (!waiter.done) inTurn(() => this.conclude(waiter, permit));
+        else if (permit !== undefined) this.door.undo?.(permit);
+      })
+      .catch((error) => this.rejectEach([waiter], () => error));
+  }
+
+  private conclude(waiter: Waiter, permit: P | undefined): void {
+    if (permit === undefined) {
+      this.park(waiter);
+    } else {
+      this.dismiss(waiter);
+      waiter.resolve(permit as never);
+    }
   }
 
   private all(): Waiter[] {
@@ -177,7 +188,6 @@ export class WaitingRoom<P> implements Host, Usher {
   /** Throws if a newcomer cannot be served in time behind those already waiting, going by the seats' states. */
   private checkProspects(waiter: Waiter): void {
     const { ask, queue } = waiter;
-    this.checkPossible(ask);
     if (waiter.deadline === Number.POSITIVE_INFINITY) return;
     let waitMs = Math.max(1, this.pausedFor(ask.key));
     this.door.seats.forEach(({ member, state, common }, seat) => {
@@ -340,7 +350,10 @@ export class WaitingRoom<P> implements Host, Usher {
       const waiter = node.item;
       // Its alarm was rounded up, so it may fit already.
       if (waiter.queue.head === waiter) this.wake(waiter);
-      if (!waiter.done) this.rejectEach([waiter], () => this.denial('deadline', errors.deadlineError()));
+      this.expiries.remove(node);
+      // A call under way decides: if it is refused, `park` finds the deadline past.
+      if (!waiter.done && !waiter.trying)
+        this.rejectEach([waiter], () => this.denial('deadline', errors.deadlineError()));
     }
     const never = Number.MAX_SAFE_INTEGER;
     const next = Math.min(this.alarms.first?.priority ?? never, this.expiries.first?.priority ?? never, never);

@@ -17,7 +17,7 @@ import { PRIVATE_MEMORY } from '../table/memory.js';
  */
 class SlotCounter implements Member {
   readonly backend: 'memory' = 'memory';
-  readonly lockId: string = '';
+  readonly id: string = '';
   readonly quick: undefined = undefined;
   readonly lobby: Lobby = new Lobby();
   readonly settings: Member['settings'];

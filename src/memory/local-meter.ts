@@ -27,7 +27,7 @@ const MAX_PRECISE_CAPACITY = 1000;
  */
 export class LocalMeter extends Meter implements QuickMember {
   readonly backend: 'memory' = 'memory';
-  readonly lockId: string = '';
+  readonly id: string = '';
   readonly quick: QuickMember = this;
   private readonly time: Time;
   private readonly cache: KeyCache;

@@ -23,7 +23,7 @@ const MAX_GRACE = 1_000_000;
  */
 export abstract class Meter implements Member {
   abstract readonly backend: 'memory' | 'shared';
-  abstract readonly lockId: string;
+  abstract readonly id: string;
   abstract readonly quick: QuickMember | undefined;
   readonly settings: LimiterSettings;
   readonly lobby: Lobby = new Lobby();
