@@ -1,0 +1,49 @@
+// What one kind of request is charged.
+import type { GateMember } from '../compose/combine.js';
+import type { Key } from '../core/types.js';
+import type { AnyGate, AnyLimiter, Backend } from './backend.js';
+import type { KeySource, LimitSpec } from './rules.js';
+
+export const GLOBAL_KEY = 'global';
+/** Neither an address nor a digest holds this. */
+const SEPARATOR = '\n';
+
+export interface Limit<L extends AnyLimiter = AnyLimiter> extends LimitSpec {
+  readonly limiter: L;
+}
+
+/** Check `gate` and, if it allows the request, each of `shadows`, all with the key from `keyOf` and a cost of 1. */
+export class Plan<L extends AnyLimiter = AnyLimiter, G extends AnyGate = AnyGate> {
+  /** The limits that can refuse, all or nothing. Undefined if there are none. */
+  readonly gate: G | undefined;
+  /** A gate of one for each shadow limit. */
+  readonly shadows: readonly G[];
+  readonly #headers: readonly string[];
+
+  constructor(costs: ReadonlyMap<Limit<L>, number>, backend: Backend<L, G>) {
+    const limits = [...costs.keys()];
+    this.#headers = [...new Set(limits.flatMap(({ key }) => (typeof key === 'string' ? [] : key.header)))];
+    const member = (limit: Limit<L>): [string, GateMember<L>] => [
+      limit.name,
+      { limiter: limit.limiter, key: this.#memberKey(limit.key), cost: costs.get(limit) },
+    ];
+    const gateOf = (some: Limit<L>[]): G => backend.combine(Object.fromEntries(some.map(member)));
+    const enforced = limits.filter(({ shadow }) => !shadow);
+    this.gate = enforced.length === 0 ? undefined : gateOf(enforced);
+    this.shadows = limits.filter(({ shadow }) => shadow).map((limit) => gateOf([limit]));
+  }
+
+  /** A gate takes one key, so this joins the members' keys. Where `headerKey` has none, the address stands in. */
+  keyOf(address: string, headerKey?: (name: string) => string | undefined): string {
+    let key = address;
+    for (const name of this.#headers) key += SEPARATOR + (headerKey?.(name) ?? address);
+    return key;
+  }
+
+  #memberKey(source: KeySource): GateMember<L>['key'] {
+    if (source === 'global') return GLOBAL_KEY;
+    if (this.#headers.length === 0) return undefined;
+    const index = source === 'address' ? 0 : 1 + this.#headers.indexOf(source.header);
+    return (key: Key) => (key as string).split(SEPARATOR)[index];
+  }
+}
