@@ -3,6 +3,7 @@
  *
  * They are fields, not arguments, because V8 allocates for every double that crosses a call it did not inline. The
  * arithmetic keeps that rule throughout: times and results travel in fields, and only offsets and costs as arguments.
+ * For the same reason no conditional picks between an argument and a computed double.
  */
 export const ratio = {
   a: Number.NaN,

@@ -1,17 +1,13 @@
 // A fixed window, stored as the time at which it ends and the cost used in it.
 import type { Policy } from './policy.js';
-import { Debt, gauge, Mode, type Receipt, type State } from './state.js';
-
-const enum Cell {
-  Used = 1,
-}
+import { Cell, Debt, gauge, Mode, type Receipt, type State } from './state.js';
 
 export const CELLS = 2;
 
 export function admit(state: State, at: number, policy: Policy, cost: number, mode: Mode): boolean {
   const { cells, now } = state;
   const open = cells[at] > now;
-  const used = open ? cells[at + Cell.Used] + cost : cost;
+  const used = (open ? cells[at + Cell.Used] : 0) + cost;
   if (used > policy.capacity && mode !== Mode.Force) return false;
   if (mode !== Mode.Look) {
     cells[at + Cell.Used] = Math.min(used, Debt.MaxCount);

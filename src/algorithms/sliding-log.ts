@@ -3,15 +3,7 @@
 // still be recorded: the newest is merged into it, which holds that cost for longer and never admits too much.
 import { Hit } from './hit-pool.js';
 import type { Policy } from './policy.js';
-import { Debt, gauge, Mode, type Receipt, type State } from './state.js';
-
-const enum Cell {
-  Used = 1,
-  NewestCost = 2,
-  /** The ends of the list. */
-  Head = 3,
-  Tail = 4,
-}
+import { Cell, Debt, gauge, Mode, type Receipt, type State } from './state.js';
 
 export const CELLS = 5;
 
@@ -26,7 +18,7 @@ export function admit(state: State, at: number, policy: Policy, cost: number, mo
     if (cells[at] !== expires && used > 0 && cells[at] < Math.floor(expires / policy.grain) * policy.grain) {
       retireNewest(state, at);
     }
-    const charged = used + cost < Debt.MaxCount ? cost : Debt.MaxCount - used;
+    const charged = Math.min(cost, Debt.MaxCount - used);
     cells[at] = expires;
     cells[at + Cell.Used] = used + charged;
     cells[at + Cell.NewestCost] += charged;

@@ -2,12 +2,7 @@
 // The first cell is the end of the window after the last, when the last has lost all its weight.
 import { divide, ratio } from './exact.js';
 import type { Policy } from './policy.js';
-import { Debt, gauge, Mode, type Receipt, type State } from './state.js';
-
-const enum Cell {
-  Last = 1,
-  BeforeLast = 2,
-}
+import { Cell, Debt, gauge, Mode, type Receipt, type State } from './state.js';
 
 export const CELLS = 3;
 

@@ -14,6 +14,21 @@ export interface State {
   readonly now: number;
 }
 
+/** The cells after the first, as offsets from `at`. */
+export const enum Cell {
+  /** Token bucket. */
+  Early = 1,
+  /** Fixed window and sliding log. */
+  Used = 1,
+  /** Sliding window. */
+  Last = 1,
+  BeforeLast = 2,
+  /** Sliding log: the newest hit's cost, and the ends of the list of older hits. */
+  NewestCost = 2,
+  Head = 3,
+  Tail = 4,
+}
+
 export const enum Mode {
   /** Tells whether the cost fits. */
   Look,

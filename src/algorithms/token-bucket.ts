@@ -2,11 +2,7 @@
 // Charging moves that moment later by the tokens' refill time, and refilling is just the passing of time.
 import { divide, ratio } from './exact.js';
 import { type Policy, refillTime } from './policy.js';
-import { Debt, gauge, Mode, type Receipt, type Since, type State } from './state.js';
-
-const enum Cell {
-  Early = 1,
-}
+import { Cell, Debt, gauge, Mode, type Receipt, type Since, type State } from './state.js';
 
 export const CELLS = 2;
 

@@ -1,4 +1,5 @@
 import { admit } from '../algorithms/dispatch.js';
+import { describeOne, takeOne } from '../algorithms/everyday.js';
 import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode } from '../algorithms/state.js';
 import { type QuickMember, Standing } from '../compose/member.js';
@@ -30,7 +31,7 @@ export class LocalMeter extends Meter implements QuickMember {
   readonly id: string = '';
   readonly quick: QuickMember = this;
   private readonly time: Time;
-  private readonly cache: KeyCache;
+  readonly cache: KeyCache;
   /** The policy with half the capacity. */
   private spare!: Policy;
   private quickAllowed: number = Number.NaN;
@@ -59,8 +60,9 @@ export class LocalMeter extends Meter implements QuickMember {
   }
 
   quickTake(at: number, cost: number): boolean {
-    const { time, table } = this;
-    if (at === 0 || cost === 0 || time.shares <= 0 || !admit(table, at, this.spare, cost, Mode.Take)) return false;
+    const { table, time } = this;
+    if (at === 0 || cost === 0 || time.shares <= 0) return false;
+    if (!(cost === 1 && takeOne(table, at, this.spare)) && !admit(table, at, this.spare, cost, Mode.Take)) return false;
     time.shares--;
     this.quickAllowed++;
     if (table.tracksKeys) table.touch(at, true);
@@ -68,7 +70,7 @@ export class LocalMeter extends Meter implements QuickMember {
   }
 
   describeTaken(out: Decision, at: number): void {
-    this.describeUsage(out, at);
+    if (!describeOne(out, this.table, at, this.policy)) this.describeUsage(out, at);
   }
 
   /** The decision for a key that `find` has just looked up, and that has no waiters. */
@@ -147,6 +149,7 @@ export class LocalMeter extends Meter implements QuickMember {
     const { time } = this;
     if (share && this.metered && this.capacity > MAX_PRECISE_CAPACITY && this.lobby.lines.size === 0) {
       time.readToShare();
+      this.table.millisecond = Math.floor(time.now / 1000) * 1000;
     } else {
       time.shares = 0;
       time.read();

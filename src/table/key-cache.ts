@@ -37,16 +37,15 @@ export class KeyCache {
 
   /** The key's record. For an absent key it is 0, with the key left in the table's `name`. Throws for a bad key. */
   find(key: Key): number {
-    let at = 0;
-    if (typeof key === 'string') {
-      if (key.length >= this.minLength && key.length <= this.maxKeyLength) {
-        const line = this.lines[key];
-        if (line !== undefined) at = this.records[line];
-      }
-    } else if (typeof key === 'number' && (key | 0) === key) {
-      at = this.table.findInt32(key | 0);
-    }
-    return at !== 0 ? at : this.findByName(key);
+    return this.findQuickly(key) || this.findByName(key);
+  }
+
+  /** The key's record if it can be found without naming the key, or else 0. */
+  findQuickly(key: Key): number {
+    if (typeof key !== 'string') return this.table.findInteger(key);
+    if (key.length < this.minLength || key.length > this.maxKeyLength) return 0;
+    const line = this.lines[key];
+    return line === undefined ? 0 : this.records[line];
   }
 
   /** Must be called before the table removes a record. */
@@ -60,7 +59,7 @@ export class KeyCache {
     this.records = [0];
   }
 
-  private findByName(key: Key): number {
+  findByName(key: Key): number {
     const { table } = this;
     table.name.set(key);
     const at = table.find();

@@ -8,7 +8,7 @@
 // moves more than that.
 import type { HitPool } from '../algorithms/hit-pool.js';
 import type { State } from '../algorithms/state.js';
-import { hashName, type KeyName, Seed, Tag } from './key-name.js';
+import { hashInteger, hashName, type KeyName, Seed, Tag } from './key-name.js';
 import { asWords, type Memory } from './memory.js';
 import { RecoveryIndex } from './recovery-index.js';
 
@@ -98,13 +98,14 @@ export class KeyTable implements State {
     return at;
   }
 
-  /** `find` for a 32-bit integer, without going through `name`. */
-  findInt32(key: number): number {
+  /** `find` for a 32-bit integer, without going through `name`. 0 for any other value. */
+  findInteger(key: number): number {
+    if (typeof key !== 'number' || (key | 0) !== key) return 0;
     const { words } = this;
-    let at = this.heads[this.bucket(hashName(this.name.seeds, Seed.BucketHash, key, 0, 0, Tag.Integer))];
+    let at = this.heads[this.bucket(hashInteger(this.name.seeds, key))];
     for (; at !== 0; at = words[2 * at + Word.Next]) {
       const word = 2 * at;
-      if (words[word + Word.W0] === key && words[word + Word.W3] === Tag.Integer && words[word + Word.W1] === 0) break;
+      if (words[word + Word.W0] === key && words[word + Word.W3] === Tag.Int32) break;
     }
     return at;
   }

@@ -30,7 +30,7 @@ export class Labels {
   read(at: number): Key {
     const { words } = this.table;
     const w3 = words[2 * at + Word.W3];
-    if (w3 === Tag.Integer) return words[2 * at + Word.W1] * 2 ** 32 + words[2 * at + Word.W0];
+    if (w3 === Tag.Int32 || w3 === Tag.Integer) return words[2 * at + Word.W1] * 2 ** 32 + words[2 * at + Word.W0];
     if (w3 === Tag.Unknown) return '(unknown keys)';
     const length = w3 >> 24 <= Tag.MaxShort ? w3 >> 24 : w3 & 0xffffff;
     const start = this.start(at);
