@@ -37,7 +37,8 @@ export function takeOne(state: EverydayState, at: number, policy: Policy): boole
     if (until - policy.window <= now || count + cells[at + Cell.BeforeLast] > policy.capacity) return false;
   } else {
     if (until - policy.window < state.millisecond) return false;
-    until = now + policy.window;
+    // Another thread may have charged it on a later reading.
+    until = Math.max(until, now + policy.window);
     cells[at + Cell.NewestCost]++;
   }
   cells[at] = until;

@@ -41,11 +41,13 @@ function expire(state: State, at: number): void {
 
 /** Returns a key's entries to the pool, however many, in one step. */
 export function clear({ cells, hits }: State, at: number): void {
-  if (cells[at + Cell.Head] !== 0) hits.free(cells[at + Cell.Head] | 0, cells[at + Cell.Tail] | 0);
+  const head = cells[at + Cell.Head] | 0;
+  const tail = cells[at + Cell.Tail] | 0;
   cells[at + Cell.Used] = 0;
   cells[at + Cell.NewestCost] = 0;
   cells[at + Cell.Head] = 0;
   cells[at + Cell.Tail] = 0;
+  if (head !== 0) hits.free(head, tail);
 }
 
 function retireNewest({ cells, hits }: State, at: number): void {
@@ -134,6 +136,22 @@ export function collapse({ cells }: State, at: number): void {
   cells[at + Cell.NewestCost] = cells[at + Cell.Used];
   cells[at + Cell.Head] = 0;
   cells[at + Cell.Tail] = 0;
+}
+
+/**
+ * Makes the backward links and the total anew from the forward links, after a thread ended in the middle of a change.
+ * Every change above leaves those whole, with a cost at worst counted twice.
+ */
+export function relink({ cells, hits }: State, at: number): void {
+  let used = cells[at + Cell.NewestCost];
+  let older = 0;
+  for (let entry = cells[at + Cell.Head] | 0; entry !== 0; entry = hits.link(entry, Hit.Newer)) {
+    used += hits.page(entry)[hits.offset(entry) + Hit.Cost];
+    hits.setLink(entry, Hit.Older, older);
+    older = entry;
+  }
+  cells[at + Cell.Used] = used;
+  cells[at + Cell.Tail] = older;
 }
 
 export function oldestEntry({ cells }: State, at: number): number {

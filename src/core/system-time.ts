@@ -18,7 +18,7 @@ const ELAPSED_BELOW = 315_360_000_000_000;
 export class SystemTime {
   /** Whole microseconds since the Unix epoch, at the last `read`. */
   now: number = Number.NaN;
-  /** `now` less the source's reading. Threads agree on the time by agreeing on this. */
+  /** `now` less the source's reading. */
   origin: number = Number.NaN;
   faked: boolean = false;
 
@@ -40,6 +40,12 @@ export class SystemTime {
     this.sample();
     if (this.origin + this.raw < this.now) this.origin = this.now - this.raw;
     this.now = this.origin + this.raw;
+  }
+
+  /** Keeps the time of another thread, from its `origin`. */
+  setOrigin(origin: number): void {
+    this.origin = origin;
+    this.now = 0;
   }
 
   private sample(): void {

@@ -4,9 +4,8 @@ import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode } from '../algorithms/state.js';
 import { type QuickMember, Standing } from '../compose/member.js';
 import type { Decision } from '../core/decision.js';
-import { type LimiterSettings, type RateSettings, updatedRate } from '../core/settings.js';
+import { type LimiterSettings, updatedRate } from '../core/settings.js';
 import type { Stats } from '../core/stats.js';
-import { Time } from '../core/time.js';
 import type { Key, Rate } from '../core/types.js';
 import { KeyCache } from '../table/key-cache.js';
 import { KeyName } from '../table/key-name.js';
@@ -16,30 +15,17 @@ import { Horizon } from '../table/recovery-index.js';
 import { Count, UsageTable } from '../table/usage-table.js';
 import { changesPolicy, Meter } from './meter.js';
 
-/** Limits up to this read the clock on every call. */
-const MAX_PRECISE_CAPACITY = 1000;
-
-/**
- * A meter on one private table.
- *
- * Its quick path reuses a clock reading. An old reading can only overstate usage, so what it admits is truly
- * allowed; the one error is that the charge is dated early. That path therefore stops at half the capacity, and
- * every other call, so every refusal, reads the clock.
- */
+/** A meter on one private table. */
 export class LocalMeter extends Meter implements QuickMember {
   readonly backend: 'memory' = 'memory';
   readonly id: string = '';
   readonly quick: QuickMember = this;
-  private readonly time: Time;
   readonly cache: KeyCache;
-  /** The policy with half the capacity. */
-  private spare!: Policy;
   private quickAllowed: number = Number.NaN;
 
   constructor(settings: LimiterSettings) {
     super(settings);
     const policy = new Policy(settings.rate, 0);
-    this.time = new Time(settings.clock);
     this.table = new UsageTable(policy.kind, settings, new KeyName(settings.maxKeyLength), PRIVATE_MEMORY);
     this.cache = new KeyCache(this.table, settings.maxKeyLength);
     this.table.cache = this.cache;
@@ -82,7 +68,9 @@ export class LocalMeter extends Meter implements QuickMember {
       this.at = at;
       this.unknown = false;
     }
-    return this.decideEntered(out, key, cost);
+    const allowed = this.decideEntered(out, key, cost);
+    this.leave();
+    return allowed;
   }
 
   enter(key: Key, standing: Standing, _cost: number, share: boolean): void {
@@ -104,7 +92,7 @@ export class LocalMeter extends Meter implements QuickMember {
     if (to !== from) {
       table.counts[Count.ChangedAt] = table.now;
       for (let at = table.stride; at <= table.top; at += table.stride) {
-        if (table.holds(at)) this.convertKey(table, at, from, to);
+        if (table.holds(at)) table.restate(at, from, to);
       }
     }
     this.adopt(rate, to);
@@ -120,15 +108,10 @@ export class LocalMeter extends Meter implements QuickMember {
     return reclaimed;
   }
 
-  override addStats(stats: Stats): void {
+  addStats(stats: Stats): void {
     stats.maxKeys += this.settings.maxKeys;
     stats.allowed += this.quickAllowed;
     this.table.addStats(stats);
-  }
-
-  protected override adopt(rate: RateSettings, policy: Policy): void {
-    super.adopt(rate, policy);
-    this.spare = new Policy(rate, policy.revision, Math.floor(policy.capacity / 2));
   }
 
   protected hasRoom(): boolean {
@@ -145,15 +128,10 @@ export class LocalMeter extends Meter implements QuickMember {
     visit(this.table);
   }
 
-  private readClock(share: boolean): void {
-    const { time } = this;
-    if (share && this.metered && this.capacity > MAX_PRECISE_CAPACITY && this.lobby.lines.size === 0) {
-      time.readToShare();
-      this.table.millisecond = Math.floor(time.now / 1000) * 1000;
-    } else {
-      time.shares = 0;
-      time.read();
-    }
-    this.table.now = time.now;
+  protected override readClock(share: boolean): void {
+    super.readClock(share);
+    const { table, time } = this;
+    table.now = time.now;
+    if (time.shares > 0) table.millisecond = Math.floor(time.now / 1000) * 1000;
   }
 }

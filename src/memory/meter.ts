@@ -1,5 +1,5 @@
-import { admit, convert, findRetry, force, measure, refund } from '../algorithms/dispatch.js';
-import { Kind, type Policy } from '../algorithms/policy.js';
+import { admit, findRetry, force, measure, refund } from '../algorithms/dispatch.js';
+import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode, type Receipt } from '../algorithms/state.js';
 import { Lobby } from '../compose/lobby.js';
 import { type Hold, type Member, type QuickMember, Standing } from '../compose/member.js';
@@ -8,6 +8,7 @@ import type { Decision, Reason } from '../core/decision.js';
 import { invalidOption } from '../core/errors.js';
 import { isMetered, type LimiterSettings, policyInfo, type RateSettings } from '../core/settings.js';
 import { DENIAL_CAUSES, type Stats } from '../core/stats.js';
+import { Time } from '../core/time.js';
 import type { Key, KeyCounts, PolicyInfo, Rate } from '../core/types.js';
 import { evict } from '../table/evict.js';
 import { mayReclaim, reclaimAll, reclaimBlock } from '../table/reclaim.js';
@@ -16,10 +17,16 @@ import { Count, type UsageTable } from '../table/usage-table.js';
 
 /** A recovered key is left for a window or this long, in microseconds, so that a busy one is not made again and again. */
 const MAX_GRACE = 1_000_000;
+/** Limits up to this read the clock on every call. */
+const MAX_PRECISE_CAPACITY = 1000;
 
 /**
  * A rate limit over tables of keys: the decision, its description, and settling. A subclass says where the tables
  * are, and `enter` points `table` and `at` at the key.
+ *
+ * Subclasses also have a quick path, which reuses a clock reading. An old reading can only overstate usage, so what
+ * it admits is truly allowed; the one error is that the charge is dated early. That path therefore stops at half the
+ * capacity, and every other call, so every refusal, reads the clock.
  */
 export abstract class Meter implements Member {
   abstract readonly backend: 'memory' | 'shared';
@@ -28,6 +35,7 @@ export abstract class Meter implements Member {
   readonly settings: LimiterSettings;
   readonly lobby: Lobby = new Lobby();
 
+  protected readonly time: Time;
   protected table!: UsageTable;
   protected at: number = 0;
   protected unknown: boolean = false;
@@ -35,6 +43,8 @@ export abstract class Meter implements Member {
   protected rateInfo!: PolicyInfo;
   /** The last rate that was neither 0 nor Infinity. Usage goes on recovering by it. */
   protected policy!: Policy;
+  /** The policy with half the capacity. */
+  protected spare!: Policy;
   protected metered: boolean = false;
   /** The most that one call may cost. */
   protected capacity: number = Number.NaN;
@@ -42,9 +52,11 @@ export abstract class Meter implements Member {
 
   constructor(settings: LimiterSettings) {
     this.settings = settings;
+    this.time = new Time(settings.clock);
   }
 
   abstract enter(key: Key, standing: Standing, cost: number, share: boolean): void;
+  abstract addStats(stats: Stats): void;
   abstract update(changes: Partial<Rate>): void;
   /** Whether the absent key in hand can be added without evicting. It may reclaim to make it so. */
   protected abstract hasRoom(): boolean;
@@ -150,11 +162,6 @@ export abstract class Meter implements Member {
     return reclaimed;
   }
 
-  addStats(stats: Stats): void {
-    stats.maxKeys += this.settings.maxKeys;
-    this.eachTable((table) => table.addStats(stats));
-  }
-
   topKeys(n: number, by: 'allowed' | 'denied'): KeyCounts[] {
     const found: KeyCounts[][] = [];
     this.eachTable((table) => found.push(topKeys(table, n, by)));
@@ -170,7 +177,6 @@ export abstract class Meter implements Member {
     if (reason === null) this.take(key, cost);
     if (cost !== 0) this.count(reason);
     if (out !== null) this.describe(out, cost, reason);
-    this.leave();
     return reason === null;
   }
 
@@ -191,17 +197,20 @@ export abstract class Meter implements Member {
     this.rate = rate;
     this.rateInfo = policyInfo(this.settings.name, rate);
     this.policy = policy;
+    this.spare = new Policy(rate, policy.revision, Math.floor(policy.capacity / 2));
     this.metered = isMetered(rate.limit);
     this.capacity = this.rateInfo.burst;
     this.grace = Math.min(policy.window, MAX_GRACE) | 0;
   }
 
-  /** Restates one key's usage for a new policy. */
-  protected convertKey(table: UsageTable, at: number, from: Policy, to: Policy): void {
-    convert(table, at, from, to);
-    // A receipt names its window by when it ends, which no longer holds.
-    if (from.window !== to.window && to.kind !== Kind.TokenBucket) table.charges.close(at);
-    table.recovery.include(table.cells, at);
+  protected readClock(share: boolean): void {
+    const { time } = this;
+    if (share && this.metered && this.capacity > MAX_PRECISE_CAPACITY && this.lobby.lines.size === 0) {
+      time.readToShare();
+    } else {
+      time.shares = 0;
+      time.read();
+    }
   }
 
   protected addKey(key: Key): void {

@@ -233,9 +233,10 @@ export class KeyTable implements State {
   private allocate(capacity: number): void {
     const { allocate } = this.memory;
     this.capacity = capacity;
-    this.cells = allocate((capacity + 1) * this.stride - HEADER_CELLS);
+    const cellCount = (capacity + 1) * this.stride - HEADER_CELLS;
+    this.cells = allocate(cellCount);
     this.words = asWords(this.cells);
     this.heads = asWords(allocate(Math.ceil((capacity * BUCKETS_PER_KEY) / 2)));
-    this.recovery = new RecoveryIndex(this.cells.length, allocate);
+    this.recovery = new RecoveryIndex(cellCount, allocate);
   }
 }

@@ -1,6 +1,6 @@
-import { cellsPerKey, forget } from '../algorithms/dispatch.js';
+import { cellsPerKey, convert, forget } from '../algorithms/dispatch.js';
 import { HitPool } from '../algorithms/hit-pool.js';
-import { Kind } from '../algorithms/policy.js';
+import { Kind, type Policy } from '../algorithms/policy.js';
 import type { LimiterSettings } from '../core/settings.js';
 import { addDenials, DENIAL_CAUSES, type Stats } from '../core/stats.js';
 import type { Key } from '../core/types.js';
@@ -39,7 +39,7 @@ export class UsageTable extends KeyTable {
   readonly countsCell: number;
   /** Whether `touch` has anything to do. */
   readonly tracksKeys: boolean;
-  /** `now`, rounded down to a millisecond. Kept only by a private table. */
+  /** `now`, rounded down to a millisecond. Kept only for the quick path. */
   millisecond: number = Number.NaN;
   cache: KeyCache | undefined = undefined;
   /** Changes whenever a record is removed, so that a remembered offset can be trusted until then. */
@@ -76,6 +76,14 @@ export class UsageTable extends KeyTable {
     // After the removal, so that a thread that dies between the two cannot leave a live key with no usage.
     forget(this, at, this.kind);
     this.removals = (this.removals + 1) & 0x3fffffff;
+  }
+
+  /** Restates one key's usage for a new policy. */
+  restate(at: number, from: Policy, to: Policy): void {
+    convert(this, at, from, to);
+    // A receipt names its window by when it ends, which no longer holds.
+    if (from.window !== to.window && to.kind !== Kind.TokenBucket) this.charges.close(at);
+    this.recovery.include(this.cells, at);
   }
 
   touch(at: number, allowed: boolean): void {
