@@ -3,6 +3,7 @@
 import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { RateShieldError } from '../core/errors.js';
+import { addReplayCommand } from './replay.js';
 import { safeText } from './terminal.js';
 
 const enum Exit {
@@ -19,6 +20,8 @@ const program = new Command('rateshield')
   .configureOutput({ outputError: (message) => printError(message.replace(/^error: /, '')) })
   .exitOverride()
   .addHelpText('afterAll', '\nExit status: 0 on success, 1 if the work failed, 2 for a wrong command line.');
+
+addReplayCommand(program);
 
 function printError(message: string): void {
   process.stderr.write(`rateshield: ${safeText(message.trim().replace(/\s*\n\s*/g, ' '))}\n`);

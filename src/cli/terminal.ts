@@ -31,7 +31,7 @@ export function tableLines(
   const lines = [columns, ...rows].map((row) =>
     row.map((cell) => (typeof cell === 'number' ? numbers(cell) : safeText(cell))),
   );
-  const widths = columns.map((_, at) => Math.max(...lines.map((line) => line[at].length)));
+  const widths = columns.map((_, at) => lines.reduce((most, line) => Math.max(most, line[at].length), 0));
   return lines.map((line) =>
     line
       .map((cell, at) => (at < textColumns ? cell.padEnd(widths[at]) : cell.padStart(widths[at])))

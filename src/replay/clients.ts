@@ -1,0 +1,41 @@
+// Whose request a line is.
+import { type AddressOptions, ClientAddresses } from '../http/address.js';
+import { detached, type LogLine, Unreadable } from './log-line.js';
+
+/** What a server that looks names up writes in place of an address. */
+const HOST_NAME = /^(?:localhost|(?:[\w-]{1,63}\.){1,20}[a-z][\w-]{0,62})$/i;
+const NO_ADDRESS = new Unreadable('it has no client address; in JSON, name the field with --field address=NAME');
+
+export class Clients {
+  private readonly addresses: ClientAddresses;
+  private readonly trustsAny: boolean;
+  /** Lines from a trusted proxy that do not say whom they were for. */
+  private unforwarded: number = 0;
+
+  constructor(options: AddressOptions) {
+    this.addresses = new ClientAddresses(options);
+    this.trustsAny = (options.trustProxy?.length ?? 0) > 0;
+  }
+
+  /** The key that the middleware would have given the request. */
+  keyOf(line: LogLine): string | Unreadable {
+    const logged = line.field('address');
+    if (logged === undefined) return NO_ADDRESS;
+    // nginx writes "unix:" for a peer on a Unix socket.
+    const peer = logged === 'unix:' ? undefined : logged;
+    let forwardedFor: string | undefined;
+    if (this.trustsAny && this.addresses.trusts(peer)) {
+      forwardedFor = line.field('x-forwarded-for');
+      if (forwardedFor === undefined) this.unforwarded++;
+    }
+    const key = this.addresses.clientKey(peer, forwardedFor);
+    if (key !== undefined) return key;
+    if (HOST_NAME.test(logged)) return detached(logged.toLowerCase());
+    return new Unreadable('%s is not a client address; to count by another field, use --key', logged);
+  }
+
+  warnings(): string[] {
+    if (this.unforwarded === 0) return [];
+    return [`Lines from a trusted proxy with no X-Forwarded-For were counted as the proxy's own: ${this.unforwarded}.`];
+  }
+}

@@ -1,0 +1,164 @@
+// JSON Lines: one object a line.
+import { type LogLine, present, requestPart, Unreadable } from './log-line.js';
+import { parseTime, TimeReader, type TimeUnit } from './timestamps.js';
+
+/** Where nginx (by its variables' names), Caddy, Traefik and pino-http keep each field, and its plain names. */
+const USUAL_PLACES: ReadonlyMap<string, readonly string[]> = new Map(
+  Object.entries({
+    time: ['StartUTC', '@timestamp', 'timestamp', 'ts', 'time', 'msec', 'time_iso8601', 'time_local'],
+    address: [
+      ...['remote_addr', 'client_ip', 'remote_ip', 'ip', 'address', 'client'],
+      ...['request.client_ip', 'request.remote_ip', 'ClientHost', 'req.remoteAddress'],
+    ],
+    host: ['host', 'http_host', 'request.host', 'RequestHost', 'req.headers.host'],
+    method: ['method', 'request_method', 'request.method', 'RequestMethod', 'req.method'],
+    path: ['request_uri', 'path', 'uri', 'url', 'request.uri', 'RequestPath', 'req.url'],
+    user: ['user', 'remote_user', 'user_id', 'ClientUsername'],
+    status: ['status', 'DownstreamStatus', 'res.statusCode'],
+  }),
+);
+
+/** Any other name is a field's own, or that of a request header. */
+function placesOf(name: string): readonly string[] {
+  const inNginx = `http_${name.replaceAll('-', '_')}`;
+  return USUAL_PLACES.get(name) ?? [name, inNginx, `request.headers.${name}`, `request_${name}`, `req.headers.${name}`];
+}
+
+const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"`;
+const TOKEN = new RegExp(String.raw`\s*(${STRING}|[{}[\]:,]|[\w.+-]+(?=\s*[,}\]]))`, 'gy');
+const NOT_JSON = new Unreadable('it is not valid JSON');
+const NO_TIME = new Unreadable('it has no time field, or ends before it; name the field with --field time=NAME');
+
+/** How one field is found. The place where it was last found is tried first. */
+interface Finder {
+  readonly places: readonly string[];
+  place: string | undefined;
+  shortcut: RegExp | undefined;
+  readonly shortcuts: Map<string, RegExp>;
+}
+
+export class JsonLine implements LogLine {
+  private readonly renamed: ReadonlyMap<string, string>;
+  private readonly unit: TimeUnit | undefined;
+  private readonly times: TimeReader;
+  private readonly finders: Map<string, Finder> = new Map();
+  private text: string = '';
+  /** `undefined` until it is needed, and `null` for a line that is not JSON. */
+  private record: unknown = undefined;
+
+  /** `renamed` gives the places of the fields that are not in a usual one. */
+  constructor(renamed: ReadonlyMap<string, string> = new Map(), unit?: TimeUnit) {
+    this.renamed = renamed;
+    this.unit = unit;
+    this.times = new TimeReader(unit);
+  }
+
+  read(text: string): number | Unreadable {
+    this.text = text;
+    this.record = undefined;
+    const time = this.value('time');
+    if (time === undefined) return this.record === null ? NOT_JSON : NO_TIME;
+    return typeof time === 'string' ? this.times.read(time, 0, time.length) : parseTime(time, this.unit);
+  }
+
+  field(name: string): string | undefined {
+    const value = this.value(name);
+    if (value === undefined && (name === 'method' || name === 'path')) {
+      return requestPart(name, this.field('request') ?? '', true);
+    }
+    // Caddy gives each header as a list.
+    const text = Array.isArray(value) ? value.filter((item) => typeof item === 'string').join(', ') : value;
+    if (text === undefined || typeof text === 'object') return undefined;
+    return present(name === 'path' ? String(text).split('?', 1)[0] : String(text));
+  }
+
+  private value(name: string): unknown {
+    const finder = this.finders.get(name) ?? this.addFinder(name);
+    const match = finder.shortcut?.exec(this.text);
+    if (match) return match[1] ?? Number(match[2]);
+
+    if (this.record === undefined) this.record = parseJson(this.text);
+    const value = finder.place === undefined ? undefined : lookUp(this.record, finder.place);
+    if (value !== undefined) return value;
+    for (const place of finder.places) {
+      const found = lookUp(this.record, place);
+      if (found === undefined) continue;
+      if (!finder.shortcuts.has(place)) finder.shortcuts.set(place, shortcutTo(place));
+      finder.place = place;
+      finder.shortcut = finder.shortcuts.get(place);
+      return found;
+    }
+    return undefined;
+  }
+
+  private addFinder(name: string): Finder {
+    const place = this.renamed.get(name.toLowerCase());
+    const places = place === undefined ? placesOf(name) : [place];
+    const finder = { places, place: undefined, shortcut: undefined, shortcuts: new Map() };
+    this.finders.set(name, finder);
+    return finder;
+  }
+}
+
+/**
+ * Finds a top-level string without escapes, or a number, that has only strings, numbers and the like before it.
+ * That is most fields of most logs, and takes a fraction of the time of `JSON.parse`, which reads the rest.
+ */
+function shortcutTo(place: string): RegExp {
+  const name = JSON.stringify(place).replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
+  const member = String.raw`${STRING}: ?(?:${STRING}|[\w.+-]+), ?`;
+  return new RegExp(String.raw`^\{(?:${member})*?${name}: ?(?:"([^"\\]*)"|(\d+(?:\.\d+)?)[,}])`);
+}
+
+/** The value at a name, or at a dotted path. Letter case counts only if the exact name is there. */
+function lookUp(record: unknown, place: string): unknown {
+  if (typeof record !== 'object' || record === null) return undefined;
+  for (let end = place.length; end > 0; end = place.lastIndexOf('.', end - 1)) {
+    const value = member(record as Record<string, unknown>, place.slice(0, end));
+    if (value !== undefined && value !== null)
+      return end === place.length ? value : lookUp(value, place.slice(end + 1));
+  }
+  return undefined;
+}
+
+function member(record: Record<string, unknown>, name: string): unknown {
+  if (Object.hasOwn(record, name)) return record[name];
+  const lower = name.toLowerCase();
+  const key = Object.keys(record).find((other) => other.length === name.length && other.toLowerCase() === lower);
+  return key === undefined ? undefined : record[key];
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    try {
+      return JSON.parse(mended(text));
+    } catch {
+      return null;
+    }
+  }
+}
+
+/** A line that was cut short, up to its last whole member, with its objects closed. */
+function mended(text: string): string {
+  const open: string[] = [];
+  let previous = '';
+  let end = 0;
+  let depth = 0;
+  let arrays = 0;
+  for (const { 0: spaced, 1: token, index } of text.matchAll(TOKEN)) {
+    if (token === '{' || token === '[') {
+      open.push(token);
+      if (token === '[') arrays++;
+    } else if (token === '}' || token === ']' || previous === ':') {
+      if (token === ']') arrays--;
+      if (token === '}' || token === ']') open.pop();
+      // Part of a list would pass for the whole, so nothing inside one is kept until it closes.
+      if (arrays === 0) [end, depth] = [index + spaced.length, open.length];
+      if (open.length === 0) break;
+    }
+    previous = token;
+  }
+  return text.slice(0, end) + '}'.repeat(depth);
+}

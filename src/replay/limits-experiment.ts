@@ -1,0 +1,47 @@
+// Limits side by side: each one sees every request, as if it were the only one.
+import type { Clock } from '../core/clock.js';
+import type { LimiterOptions, PolicyInfo } from '../core/types.js';
+import type { AddressOptions } from '../http/address.js';
+import { digest } from '../http/digest.js';
+import { createLimiter } from '../memory/limiter.js';
+import { Clients } from './clients.js';
+import { durationText } from './durations.js';
+import { detached, type LogLine, Unreadable } from './log-line.js';
+import { type Experiment, Trial } from './trial.js';
+
+/** A longer key is cut, and told apart from others by its digest. */
+const MAX_KEY_LENGTH = 256;
+
+export function policyText({ algorithm, limit, windowMs, burst }: PolicyInfo): string {
+  return `${algorithm} ${limit}/${durationText(windowMs)}${burst === limit ? '' : ` burst ${burst}`}`;
+}
+
+export class LimitsExperiment implements Experiment<string> {
+  readonly trials: readonly Trial[];
+  private readonly keyField: string;
+  private readonly clients: Clients;
+
+  constructor(limits: readonly LimiterOptions[], keyField: string, addresses: AddressOptions, clock: Clock) {
+    this.keyField = keyField;
+    this.clients = new Clients(addresses);
+    this.trials = limits.map((options) => {
+      const limiter = createLimiter({ ...options, clock });
+      return new Trial(policyText(limiter.policies[0]), [limiter]);
+    });
+  }
+
+  requestOf(line: LogLine): string | Unreadable {
+    if (this.keyField === 'address') return this.clients.keyOf(line);
+    const key = line.field(this.keyField);
+    if (key === undefined) return new Unreadable('it has no value for the field %s', this.keyField);
+    return detached(key.length > MAX_KEY_LENGTH ? `${key.slice(0, MAX_KEY_LENGTH - 32)}…${digest(key)}` : key);
+  }
+
+  decide(key: string, time: number): void {
+    for (const trial of this.trials) trial.count(trial.limiters[0].allow(key), key, time);
+  }
+
+  warnings(): string[] {
+    return this.clients.warnings();
+  }
+}
