@@ -1,0 +1,45 @@
+// A Hono request on each runtime. Hono leaves the connection to the runtime, which passes it in `env`.
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Context } from 'hono';
+import type { GetConnInfo } from 'hono/conninfo';
+import { isClosed } from './node-exchange.js';
+import { type Host, plainPath } from './request.js';
+
+interface Bindings {
+  /** Node.js. An upgrade to WebSocket has no `outgoing`. */
+  incoming?: IncomingMessage;
+  outgoing?: ServerResponse;
+  /** Bun. */
+  requestIP?(request: Request): { address: string } | null;
+  /** Deno. */
+  remoteAddr?: { hostname?: string };
+}
+
+export function bindingsOf({ env }: Context): Bindings {
+  return env?.server ?? env ?? {};
+}
+
+export function honoHost(getConnInfo: GetConnInfo | undefined): Host<Context> {
+  return {
+    peer: getConnInfo === undefined ? peerOf : (context) => getConnInfo(context).remote.address,
+    header: (context, name) => context.req.header(name),
+    method: (context) => context.req.method,
+    // Middleware is registered for the method `ALL`.
+    route: ({ req }) => req.matchedRoutes.find((route) => route.method !== 'ALL')?.path ?? plainPath(req.url),
+    isGone: (context) => {
+      // On Node, reading the signal would build an AbortController for every request.
+      const socket = bindingsOf(context).incoming?.socket;
+      return socket === undefined ? context.req.raw.signal.aborted : isClosed(socket);
+    },
+  };
+}
+
+function peerOf(context: Context): string | undefined {
+  const bindings = bindingsOf(context);
+  if (bindings.incoming?.socket !== undefined) return bindings.incoming.socket.remoteAddress;
+  if (typeof bindings.requestIP === 'function') return bindings.requestIP(context.req.raw)?.address;
+  // Anywhere but on Cloudflare, a client could write this header itself.
+  const { navigator } = globalThis as { navigator?: { userAgent?: string } };
+  if (navigator?.userAgent === 'Cloudflare-Workers') return context.req.header('cf-connecting-ip');
+  return bindings.remoteAddr?.hostname;
+}

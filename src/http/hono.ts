@@ -1,0 +1,56 @@
+import type { Context, MiddlewareHandler, Next } from 'hono';
+import type { GetConnInfo } from 'hono/conninfo';
+import { functionOption } from '../core/checks.js';
+import { GONE, Guard, type Refusal, type Verdict } from './guard.js';
+import { bindingsOf, honoHost } from './hono-host.js';
+import { isLater, type Maybe } from './maybe.js';
+import { releaseWhenDone, setHeaders } from './node-exchange.js';
+import type { LimiterChoice, RequestOptions } from './options.js';
+import { PROBLEM_CONTENT_TYPE } from './refusal.js';
+import { around } from './web-exchange.js';
+
+export * from './common.js';
+
+export type RateLimitOptions = RequestOptions<Context> &
+  LimiterChoice<Context> & {
+    /** Returns the refusal. The status is already set, and the headers are added. */
+    onRefusal?: (context: Context, refusal: Refusal) => Maybe<Response>;
+    /** The helper of Hono's adapter, for platforms other than Node.js, Bun, Deno and Cloudflare Workers. */
+    getConnInfo?: GetConnInfo;
+  };
+
+/** By nginx's convention, the status that logs show for a client that left. */
+const CLIENT_CLOSED_REQUEST = 499;
+
+/** Middleware for an app or a route. */
+export function rateLimit(options: RateLimitOptions): MiddlewareHandler {
+  const guard = new Guard(honoHost(functionOption('getConnInfo', options?.getConnInfo)), options, ['getConnInfo']);
+  const { onRefusal = problemResponse } = options;
+  const refuse = async (context: Context, refusal: Refusal): Promise<void> => {
+    context.status(refusal.problem.status);
+    context.res = await onRefusal(context, refusal);
+  };
+  const follow = (context: Context, next: Next, verdict: Verdict): Promise<void> => {
+    if (verdict === GONE) {
+      context.res = new Response(null, { status: CLIENT_CLOSED_REQUEST });
+      return Promise.resolve();
+    }
+    const { headers, refusal, release } = verdict;
+    const respond = refusal === undefined ? next : (): Promise<void> => refuse(context, refusal);
+    const { incoming, outgoing } = bindingsOf(context);
+    if (incoming === undefined || outgoing === undefined) return around(context, respond, verdict);
+    // Node's response takes headers for far less than a `Headers` object costs, and knows when it has been sent.
+    if (release !== undefined) releaseWhenDone(incoming, outgoing, release);
+    setHeaders(outgoing, headers);
+    return respond();
+  };
+  return (context, next) => {
+    const verdict = guard.decide(context);
+    if (!isLater(verdict)) return follow(context, next, verdict);
+    return Promise.resolve(verdict).then((settled) => follow(context, next, settled));
+  };
+}
+
+function problemResponse(context: Context, { problem }: Refusal): Response {
+  return context.body(JSON.stringify(problem), problem.status, { 'Content-Type': PROBLEM_CONTENT_TYPE });
+}

@@ -1,0 +1,59 @@
+// Node's own request and response, which lie under Express, Fastify, Koa, and Hono on Node. Only types are imported.
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { type Host, plainPath } from './request.js';
+
+/** `raw` finds Node's request in the framework's, and `pattern` the matched route. */
+export function nodeHost<R>(
+  raw: (request: R) => IncomingMessage,
+  pattern?: (request: R) => string | undefined,
+): Host<R> {
+  return {
+    peer: (request) => raw(request).socket.remoteAddress,
+    header: (request, name) => {
+      const value = raw(request).headers[name];
+      return Array.isArray(value) ? value.join(', ') : value;
+    },
+    method: (request) => raw(request).method ?? 'GET',
+    route: (request) => pattern?.(request) ?? plainPath(raw(request).url ?? '/'),
+    isGone: (request) => isClosed(raw(request).socket),
+  };
+}
+
+/** A TCP connection that was reset loses its peer's address before Node marks the socket as destroyed. */
+export function isClosed(socket: Socket): boolean {
+  return socket.destroyed || (socket.remoteAddress === undefined && socket.localAddress !== undefined);
+}
+
+export function setHeaders(response: ServerResponse, headers: readonly string[]): void {
+  if (response.headersSent) return;
+  for (let i = 0; i < headers.length; i += 2) response.setHeader(headers[i], headers[i + 1]);
+}
+
+const releasesBySocket: WeakMap<Socket, Set<() => void>> = /* @__PURE__ */ new WeakMap();
+
+/** Calls `release`, perhaps more than once, when the response has been sent or its connection is lost. */
+export function releaseWhenDone(request: IncomingMessage, response: ServerResponse, release: () => void): void {
+  if (response.writableEnded || request.socket.destroyed) {
+    release();
+    return;
+  }
+  const releases = releasesOf(request.socket).add(release);
+  const done = (): void => {
+    releases.delete(release);
+    release();
+  };
+  response.on('finish', done).on('close', done);
+}
+
+/** A pipelined response that is still waiting for its turn hears nothing when the connection closes. */
+function releasesOf(socket: Socket): Set<() => void> {
+  const known = releasesBySocket.get(socket);
+  if (known !== undefined) return known;
+  const releases = new Set<() => void>();
+  releasesBySocket.set(socket, releases);
+  socket.once('close', () => {
+    for (const release of releases) release();
+  });
+  return releases;
+}

@@ -1,0 +1,51 @@
+import { request } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+/** Starts a request to a test's own server. `target` is `{ port }` or `{ socketPath }`. */
+export function start(target, { path = '/', ...options } = {}) {
+  const outgoing = request({ host: '127.0.0.1', ...target, path, agent: false, ...options });
+  const answer = new Promise((resolve, reject) => {
+    outgoing.on('error', reject).on('response', (response) => {
+      const read = async () => Buffer.concat(await response.toArray()).toString();
+      read().then((body) => resolve({ status: response.statusCode, headers: response.headers, body }), reject);
+    });
+  });
+  outgoing.end();
+  const leave = () => {
+    answer.catch(() => {});
+    outgoing.destroy();
+  };
+  return { answer, leave };
+}
+
+export const send = (target, options) => start(target, options).answer;
+
+/** Sends the requests one after another. */
+export async function statuses(target, requests) {
+  const seen = [];
+  for (const options of requests) seen.push((await send(target, options)).status);
+  return seen;
+}
+
+export async function until(condition) {
+  const deadline = performance.now() + 20_000;
+  while (!(await condition())) {
+    if (performance.now() > deadline) throw new Error(`Still not true: ${condition}`);
+    await sleep(2);
+  }
+}
+
+/** A promise with its own `open`. */
+export function latch() {
+  let open;
+  const opened = new Promise((resolve) => {
+    open = resolve;
+  });
+  return Object.assign(opened, { open });
+}
+
+/** Collects the codes of the warnings given during a test, in place of printing them. */
+export function warnings(t) {
+  const { mock } = t.mock.method(process, 'emitWarning', () => {});
+  return () => mock.calls.map((call) => call.arguments[1].code);
+}

@@ -1,0 +1,126 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { combine, createInFlight, createLimiter, manualClock } from 'rateshield';
+import { parseDictionary, parseItem, parseList } from 'structured-headers';
+import { LimitHeaders } from '#internal/http/headers.js';
+
+function fields(option, limiter, decision) {
+  const headers = option instanceof LimitHeaders ? option : new LimitHeaders(option);
+  const flat = headers.of(limiter.policies, decision);
+  return Object.fromEntries(flat.flatMap((name, i) => (i % 2 === 0 ? [[name, flat[i + 1]]] : [])));
+}
+
+const frozen = (options) => createLimiter({ clock: manualClock(0), ...options });
+
+test('one state in every dialect', (t) => {
+  t.mock.method(Date, 'now', () => 1_000_000_500);
+  const limiter = frozen({
+    name: 'api',
+    algorithm: 'fixed-window',
+    limit: 100,
+    window: '1m',
+    clock: manualClock(43_000),
+  });
+  const decision = limiter.check('k', 58);
+  const named = { 'RateLimit-Policy': '"api";q=100;w=60' };
+  const bare = { 'RateLimit-Policy': '100;w=60' };
+  const legacy = { 'X-RateLimit-Limit': '100', 'X-RateLimit-Remaining': '42', 'X-RateLimit-Reset': '1000018' };
+  for (const [option, expected] of [
+    [undefined, { ...named, RateLimit: '"api";r=42;t=17' }],
+    ['draft-12', { ...named, RateLimit: '"api";a=42;w=17' }],
+    ['draft-7', { ...bare, RateLimit: 'limit=100, remaining=42, reset=17' }],
+    ['draft-6', { ...bare, 'RateLimit-Limit': '100', 'RateLimit-Remaining': '42', 'RateLimit-Reset': '17' }],
+    ['legacy', legacy],
+    [['legacy', 'draft-8'], { ...named, RateLimit: '"api";r=42;t=17', ...legacy }],
+    [false, {}],
+  ]) {
+    assert.deepEqual(fields(option, limiter, decision), expected);
+  }
+});
+
+test('Retry-After is rounded up, never 0, and sent even with headers off', () => {
+  const clock = manualClock(0);
+  const limiter = createLimiter({ limit: 1, window: 1000, clock });
+  const seen = [0, 600, 999, 1000].map((ms) => {
+    clock.set(ms);
+    return fields(false, limiter, limiter.check('k'));
+  });
+  assert.deepEqual(seen, [{}, { 'Retry-After': '1' }, { 'Retry-After': '1' }, {}]);
+});
+
+test('a refusal by a bucket gives the time to the next token in both fields', () => {
+  const limiter = frozen({ limit: 6, window: '1m' });
+  limiter.check('k', 6);
+  const refusal = limiter.check('k');
+  assert.equal(fields('draft-8', limiter, refusal).RateLimit, '"default";r=0;t=10');
+  assert.equal(fields('draft-6', limiter, refusal)['RateLimit-Reset'], '10');
+  assert.equal(fields('draft-6', limiter, refusal)['Retry-After'], '10');
+});
+
+test('limit 0 invents no time, and an unlimited policy is left out', () => {
+  const closed = frozen({ limit: 0, window: '1s' });
+  const expected = { 'RateLimit-Policy': '"default";q=0;w=1', RateLimit: '"default";r=0' };
+  assert.deepEqual(fields(true, closed, closed.check('k')), expected);
+  const open = frozen({ limit: Infinity, window: '1s' });
+  assert.deepEqual(fields(['draft-8', 'legacy'], open, open.check('k', 1000)), {});
+  const gate = combine({ open, some: frozen({ limit: 2, window: '1s' }) });
+  assert.equal(fields(true, gate, gate.check('k')).RateLimit, '"some";r=1;t=1');
+});
+
+test('a window of part of a second is scaled, and an update shows at once', () => {
+  const headers = new LimitHeaders();
+  const limiter = frozen({ limit: 5, window: 100 });
+  const policy = () => fields(headers, limiter, limiter.check('k'))['RateLimit-Policy'];
+  assert.equal(policy(), '"default";q=50;w=1');
+  limiter.update({ limit: 3, window: 1500 });
+  assert.equal(policy(), '"default";q=4;w=2');
+});
+
+test('the one-policy dialects show the refusing member with the longest wait', () => {
+  const gate = combine({ second: frozen({ limit: 1, window: '1s' }), hour: frozen({ limit: 1, window: '1h' }) });
+  gate.check('k');
+  assert.deepEqual(fields('draft-7', gate, gate.check('k')), {
+    'RateLimit-Policy': '1;w=3600',
+    RateLimit: 'limit=1, remaining=0, reset=3600',
+    'Retry-After': '3600',
+  });
+});
+
+test('every field parses as a structured field of whole numbers', () => {
+  const limit = fc.oneof(fc.integer({ min: 0, max: 9 }), fc.constantFrom(1e15, Infinity));
+  const algorithm = fc.constantFrom('token-bucket', 'fixed-window', 'sliding-window', 'in-flight');
+  const member = fc.record({ limit, algorithm, window: fc.constantFrom(1, 250, 1500, 60_000, '400d') });
+  const name = fc.oneof(fc.constantFrom('a', 'A', 'a-2', '"\\', '__proto__'), fc.string({ minLength: 1 }));
+  const members = fc.uniqueArray(fc.tuple(name, member), { minLength: 1, maxLength: 4, selector: ([key]) => key });
+  const build = (options) =>
+    options.algorithm === 'in-flight' ? createInFlight({ limit: options.limit }) : frozen(options);
+  const whole = (value) => assert.ok(Number.isInteger(value) && value >= 0, `${value}`);
+
+  const property = fc.property(members, fc.array(fc.nat(10), { minLength: 1, maxLength: 4 }), (entries, costs) => {
+    const gate = combine(Object.fromEntries(entries.map(([key, options]) => [key, build(options)])));
+    const decision = costs.map((cost) => gate.acquire('k', cost)).at(-1);
+    const limited = gate.policies.filter((policy) => policy.limit !== Infinity);
+    for (const dialect of ['draft-8', 'draft-12']) {
+      const sent = fields(dialect, gate, decision);
+      const [policies, states] = [sent['RateLimit-Policy'], sent.RateLimit].map((field) => parseList(field ?? ''));
+      assert.equal(new Set(policies.map(([key]) => key.toLowerCase())).size, limited.length);
+      limited.forEach((policy, i) => {
+        assert.ok(policies[i][0].startsWith(policy.name));
+        assert.equal(states[i][0], policies[i][0]);
+        whole(policies[i][1].get('q'));
+        assert.ok(policies[i][1].get('w') >= 1 || policies[i][1].get('qu') === 'concurrent-requests');
+        for (const value of states[i][1].values()) whole(value);
+        const available = states[i][1].get(dialect === 'draft-8' ? 'r' : 'a');
+        assert.equal(available, Math.min(decision.members[policy.name].remaining, 1e15 - 1));
+      });
+    }
+    const seven = fields('draft-7', gate, decision);
+    for (const [value] of parseDictionary(seven.RateLimit ?? '').values()) whole(value);
+    const { 'RateLimit-Policy': list = '', ...numbers } = fields(['draft-6', 'legacy'], gate, decision);
+    for (const value of Object.values(numbers)) whole(parseItem(value)[0]);
+    const quotas = parseList(list).map(([quota]) => quota);
+    assert.equal(new Set(quotas).size, quotas.length);
+  });
+  fc.assert(property, { seed: Number(process.env.SEED ?? 5), numRuns: Number(process.env.RUNS ?? 300) });
+});

@@ -1,0 +1,63 @@
+import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
+import { test } from 'node:test';
+import { createLimiter } from 'rateshield';
+import { byAll, byHeader, bySecret, byUser } from 'rateshield/node';
+import { fitKey } from '#internal/http/digest.js';
+import { plainPath } from '#internal/http/request.js';
+import { HOSTS } from './hosts.js';
+
+test('bad options are refused at set-up, by name', () => {
+  const rate = { limit: 1, window: '1s' };
+  for (const [options, message] of [
+    [undefined, /Pass an object/],
+    [{}, /needs a limit/],
+    [{ limit: 1 }, /"window"/],
+    [{ ...rate, windowMs: 1000 }, /Unknown option "windowMs"/],
+    [{ limiter: createLimiter(rate), limit: 5 }, /"limit": 5. It cannot go with "limiter"/],
+    [{ limiter: rate }, /"limiter"/],
+    [{ limiter: null }, /"limiter"/],
+    [{ ...rate, key: 'x-api-key' }, /"key"/],
+    [{ ...rate, cost: 1.5 }, /"cost"/],
+    [{ ...rate, skip: true }, /"skip"/],
+    [{ ...rate, shadow: 'false' }, /"shadow"/],
+    [{ ...rate, onRefusal: 'Slow down' }, /"onRefusal"/],
+    [{ ...rate, trustProxy: true }, /"trustProxy"/],
+    [{ ...rate, headers: 'draft-9' }, /"headers": "draft-9"/],
+    [{ ...rate, headers: ['draft-7', 'draft-8'] }, /name one/],
+  ]) {
+    for (const { api } of Object.values(HOSTS)) {
+      assert.throws(() => api.rateLimit(options), { code: 'RATESHIELD_INVALID_OPTION', message });
+    }
+  }
+});
+
+test('key helpers refuse bad arguments', () => {
+  for (const make of [() => byHeader('x api'), () => byHeader(), () => byUser('id'), () => bySecret(), () => byAll()]) {
+    assert.throws(make, { code: 'RATESHIELD_INVALID_ARGUMENT' });
+  }
+});
+
+test('combined keys cannot run together, and wait for their parts', async () => {
+  const facts = { address: () => '192.0.2.1' };
+  const keyOf = (...parts) => byAll(...parts.map((part) => () => part))({}, facts);
+  assert.notEqual(keyOf('a","b', 'c'), keyOf('a', 'b","c'));
+  const user = byUser(async () => 7n);
+  assert.equal(await byAll(user, () => undefined)({}, facts), '["user:7","192.0.2.1"]');
+});
+
+test('an oversized key becomes the start of its SHA-256', () => {
+  const key = 'é'.repeat(100);
+  const hash = createHash('sha256').update(key).digest('hex');
+  assert.deepEqual(
+    [100, 99, 8].map((most) => fitKey(key, most)),
+    [key, hash.slice(0, 32), hash.slice(0, 8)],
+  );
+});
+
+test('spellings of a path agree', () => {
+  for (const target of ['/a/b', '//A/./x/../b/', '/%61%2Fb?c=/d', 'http://localhost:1/a/b#c', '/../a\\b']) {
+    assert.equal(plainPath(target), '/a/b');
+  }
+  assert.equal(plainPath('/%zz%'), '/%zz%');
+});
