@@ -1,0 +1,1 @@
+export { type LimitFetchOptions, limitFetch } from './limit-fetch.js';

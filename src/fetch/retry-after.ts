@@ -1,0 +1,15 @@
+/** The wait that a response asks for (RFC 9110, section 10.2.3), or 0 if it names none that can be read. */
+export function retryAfterMs(headers: Headers): number {
+  const value = headers.get('retry-after') ?? '';
+  // A field that was sent twice arrives as a list.
+  const seconds = /^\d+(\.\d+)?(?=$|,)/.exec(value);
+  if (seconds !== null) return Math.ceil(Number(seconds[0]) * 1000);
+  // A date is on the upstream's clock, which may differ from ours.
+  const now = parseHttpDate(headers.get('date') ?? '') || Date.now();
+  return Math.max(0, parseHttpDate(value) - now) || 0;
+}
+
+/** The asctime form ends in the year and names no zone. It means GMT, but `Date.parse` would take it as local. */
+function parseHttpDate(text: string): number {
+  return Date.parse(/ \d{4}$/.test(text) ? `${text} GMT` : text);
+}

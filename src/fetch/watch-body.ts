@@ -1,0 +1,53 @@
+// A stream tells only its reader that it has ended. So the body is read here and passed on through a second stream,
+// in a response that looks like the first.
+
+/** A body shorter than this ends even if nobody reads it, as with most error responses. */
+const READ_AHEAD_BYTES = 65_536;
+
+type Reader = ReadableStreamDefaultReader<Uint8Array>;
+
+const abandoned: FinalizationRegistry<Reader> = /* @__PURE__ */ new FinalizationRegistry((reader) => {
+  // It rejects if the body has failed already, which nobody is left to hear of.
+  reader.cancel().catch(() => {});
+});
+
+/** Calls `onEnd` once the body has arrived in full, failed, been cancelled, or been garbage-collected unread. */
+export function watchBody(response: Response, onEnd: () => void): Response {
+  const reader: Reader = (response.body as ReadableStream<Uint8Array>).getReader();
+  reader.closed.then(onEnd, onEnd);
+  const body = relay(reader);
+  abandoned.register(body, reader);
+  // The constructor refuses some statuses that servers send.
+  const status = response.status <= 599 ? response.status : 500;
+  return mimic(new Response(body, { status, headers: response.headers }), response);
+}
+
+function relay(reader: Reader): ReadableStream<Uint8Array> {
+  return new ReadableStream(
+    {
+      type: 'bytes',
+      async pull(controller): Promise<void> {
+        let chunk = await reader.read();
+        while (chunk.value?.length === 0) chunk = await reader.read();
+        if (chunk.done) {
+          controller.close();
+          controller.byobRequest?.respond(0);
+        } else {
+          // A copy, because a byte stream takes over the whole buffer, which the chunk may share with others.
+          controller.enqueue(new Uint8Array(chunk.value));
+        }
+      },
+      cancel: (reason: unknown): Promise<void> => reader.cancel(reason),
+    },
+    { highWaterMark: READ_AHEAD_BYTES },
+  );
+}
+
+/** Gives `copy`, and its clones, what the constructor cannot set. */
+function mimic(copy: Response, original: Response): Response {
+  for (const name of ['url', 'redirected', 'type', 'status', 'statusText', 'headers'] as const) {
+    Object.defineProperty(copy, name, { value: original[name], configurable: true });
+  }
+  const clone = (): Response => mimic(Response.prototype.clone.call(copy), original);
+  return Object.defineProperty(copy, 'clone', { value: clone, configurable: true, writable: true });
+}
