@@ -3,7 +3,7 @@ import { createDecision, type Decision, type Permit, type Reason } from '../core
 import { DENIAL_CAUSES } from '../core/stats.js';
 import type { Key } from '../core/types.js';
 import type { Ask, Door } from './door.js';
-import { leastWaitMs } from './least-wait.js';
+import { showQueue } from './least-wait.js';
 import { type Hold, type Member, type QuickMember, Standing } from './member.js';
 import { toPermit } from './permit.js';
 import { type Mapping, memberStates, Seat, summarize } from './seat.js';
@@ -57,6 +57,8 @@ export class Gatekeeper implements Door<Permit> {
   /** Decides a call whose cost and signal are checked, and describes it in `out` if there is one. */
   decide(out: Decision | null, key: Key, cost: number): boolean {
     this.load(key, cost);
+    // A look charges no member, not even one with a cost of its own.
+    if (cost === 0) for (const seat of this.seats) seat.callCost = 0;
     const allowed =
       (this.allQuick && this.takeQuickly(out !== null)) ||
       this.pass(out === null ? Want.Answer : Want.States, NO_TICKET, null, cost !== 0);
@@ -125,7 +127,11 @@ export class Gatekeeper implements Door<Permit> {
 
   private pass(want: Want, ticket: number, holds: Hold[] | null, counted: boolean): boolean {
     const { seats, lockOrder } = this;
-    for (let i = 0; i < seats.length; i++) seats[i].standing = seats[i].member.screen(seats[i].callKey);
+    for (let i = 0; i < seats.length; i++) {
+      const seat = seats[i];
+      seat.standing = seat.member.screen(seat.callKey);
+      seat.pooled = seat.standing === Standing.Pooled;
+    }
     let entered = 0;
     try {
       for (; entered < seats.length; entered++) {
@@ -150,7 +156,7 @@ export class Gatekeeper implements Door<Permit> {
       const seat = seats[i];
       seat.reason = seat.member.look(seat.callCost);
       if (seat.reason === null && want !== Want.Peek && seat.callCost > 0) {
-        const first = seat.member.lobby.first(seat.callKey);
+        const first = seat.member.lobby.first(seat.lineKey(seat.callKey));
         if (first !== undefined && (ticket === NO_TICKET || first.ticket < ticket)) seat.reason = 'queued';
       }
       if (seat.reason !== null) allowed = false;
@@ -167,7 +173,7 @@ export class Gatekeeper implements Door<Permit> {
       if (counts && (allowed || reason !== null) && (callCost > 0 || !allowed)) member.count(reason);
       if (want === Want.Answer && allowed) continue;
       member.describe(seat.state, callCost, reason);
-      if (want !== Want.Peek && ticket === NO_TICKET) showQueue(seat);
+      if (want !== Want.Peek && ticket === NO_TICKET) showQueue(member, seat.lineKey(callKey), callCost, seat.state);
     }
     if (counted && allowed) this.allowed++;
     else if (counts && !allowed) this.countRefusal();
@@ -193,14 +199,3 @@ export class Gatekeeper implements Door<Permit> {
 }
 
 const scratch: Decision = /* @__PURE__ */ createDecision();
-
-/** To a call that does not wait, a key with waiters has nothing left until they are served. */
-function showQueue({ member, callKey, callCost, state }: MemberSeat): void {
-  const first = member.lobby.first(callKey);
-  if (first === undefined) return;
-  if (!state.allowed) {
-    const waitMs = leastWaitMs(member.info, state, first.backlog() + callCost, first.dueInMs());
-    state.retryAfterMs = Math.max(state.retryAfterMs, waitMs);
-  }
-  state.remaining = 0;
-}

@@ -7,8 +7,8 @@ export interface Guest {
   readonly ticket: number;
   /** Asks it to try again. */
   wake(): void;
-  /** What it, and the waiters that are sure to follow it, will ask of the member that it waits for. */
-  backlog(): number;
+  /** What it, and the waiters that are sure to follow it, will ask of the lobby's member. */
+  backlog(lobby: Lobby): number;
   /** How long until its next try. */
   dueInMs(): number;
 }
@@ -23,6 +23,8 @@ export interface Host {
 
 /** The line of waiters whose keys found no room in the table. No real key is empty. */
 export const NO_ROOM: Key = '';
+/** The line of unknown keys that share one allowance. No real key is a fraction. */
+export const POOLED: Key = 0.5;
 
 /**
  * The waiters that one member is holding up, from every gate that it is in: a line for each of its keys. While a key
@@ -61,8 +63,7 @@ export class Lobby {
 
   /** Something was given back to the key, other than by the passing of time. */
   freed(key: Key): void {
-    this.first(key)?.wake();
-    this.first(NO_ROOM)?.wake();
+    for (const line of [key, NO_ROOM, POOLED]) this.first(line)?.wake();
   }
 
   limitChanged(): void {

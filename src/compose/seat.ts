@@ -1,6 +1,7 @@
 import { checkCost } from '../core/checks.js';
 import { createDecision, type Decision } from '../core/decision.js';
 import type { Key, PolicyInfo } from '../core/types.js';
+import { POOLED } from './lobby.js';
 
 /** How a member's key and cost follow from a call's. Each is a constant or a function; by default, the call's own. */
 export interface Mapping {
@@ -16,12 +17,16 @@ interface Limit {
 export class Seat<M extends Limit = Limit> {
   readonly name: string;
   readonly member: M;
+  /** Whether the member takes the call's own key. */
+  readonly own: boolean;
   /** Whether every call through the gate has the same key here. */
   readonly common: boolean;
   /** How much of the member's allowance a unit call takes, where that is known to be other than 1. */
   readonly unitCost: number;
   /** The member's state after the last decision that was described. */
   readonly state: Decision = createDecision();
+  /** Whether the last key here was unknown, and shares one allowance with all such keys. */
+  pooled: boolean = false;
   private readonly key: Mapping['key'];
   private readonly cost: Mapping['cost'];
 
@@ -31,6 +36,7 @@ export class Seat<M extends Limit = Limit> {
     this.key = key;
     // A permit takes one in-flight slot, whatever its cost.
     this.cost = member.info.algorithm === 'in-flight' ? 1 : cost;
+    this.own = key === undefined;
     this.common = key !== undefined && typeof key !== 'function';
     this.unitCost = typeof cost === 'number' ? cost : 1;
   }
@@ -39,6 +45,11 @@ export class Seat<M extends Limit = Limit> {
     const rule = this.key;
     if (rule === undefined) return key;
     return typeof rule === 'function' ? rule(key, cost) : rule;
+  }
+
+  /** The line in the member's lobby for the last key here. */
+  lineKey(key: Key): Key {
+    return this.pooled ? POOLED : key;
   }
 
   costFor(key: Key, cost: number): number {

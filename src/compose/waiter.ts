@@ -8,7 +8,7 @@ export interface Usher {
   wake(waiter: Waiter): void;
   /** Tries to serve a waiter that was woken. */
   serve(waiter: Waiter): void;
-  backlog(waiter: Waiter): number;
+  backlog(waiter: Waiter, lobby: Lobby): number;
   dueInMs(waiter: Waiter): number;
 }
 
@@ -18,9 +18,8 @@ export class Waiter implements Guest {
   ticket: number = 0;
   before: Waiter | undefined = undefined;
   after: Waiter | undefined = undefined;
-  /** The seat that it waits for, and its place in that member's lobby. */
-  seat: number = 0;
-  line: { readonly lobby: Lobby; readonly key: Key; readonly place: HeapNode<Guest> } | undefined = undefined;
+  /** Its places in the members' lobbies, by seat. */
+  readonly places: ({ readonly key: Key; readonly node: HeapNode<Guest> } | undefined)[] = [];
   /** Its places in the room's heaps. */
   common: HeapNode<Waiter> | undefined = undefined;
   ready: HeapNode<Waiter> | undefined = undefined;
@@ -46,8 +45,8 @@ export class Waiter implements Guest {
     this.usher.wake(this);
   }
 
-  backlog(): number {
-    return this.usher.backlog(this);
+  backlog(lobby: Lobby): number {
+    return this.usher.backlog(this, lobby);
   }
 
   dueInMs(): number {

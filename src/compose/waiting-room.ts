@@ -1,12 +1,8 @@
 // The callers that wait at one limiter or gate.
 //
-// Each key has a queue in order of arrival, and only its head tries the door. A head gets a ticket; when refused,
-// it stands in the line of one member that refused it (see Lobby), and only the first of a line is timed or woken.
-// A key's next waiter gets a new ticket, so keys take turns at a shared member, and a key that its own limit holds
-// up stands in no shared line at all. Nothing is charged until a waiter is served, so leaving costs nothing.
-//
-// Heads that only common members refuse all wait for the same thing. They stand in the room's own line, and just its
-// first stands with a member. Otherwise they would all move whenever another member became the scarce one.
+// Each key has a queue in order of arrival, and only its head tries the door. A head gets a ticket; when refused, it
+// stands in line (see lines.ts), and only the first of a line is timed or woken. A key's next waiter gets a new
+// ticket, so keys take turns at a shared member. Nothing is charged until a waiter is served, so leaving is free.
 import type { Clock } from '../core/clock.js';
 import { Heap } from '../core/heap.js';
 import type { QueueSettings } from '../core/settings.js';
@@ -16,7 +12,8 @@ import { AbortWatch } from './abort-watch.js';
 import { Alarm } from './alarm.js';
 import { type Ask, askAt, type Door, type Tried } from './door.js';
 import { leastWaitMs } from './least-wait.js';
-import { type Host, NO_ROOM } from './lobby.js';
+import { Lines } from './lines.js';
+import type { Host, Lobby } from './lobby.js';
 import { Pauses } from './pauses.js';
 import { inTurn, markReady, nextTicket } from './turns.js';
 import * as errors from './wait-errors.js';
@@ -32,9 +29,7 @@ export class WaitingRoom<P> implements Host, Usher {
   readonly denied: Float64Array = new Float64Array(DENIAL_CAUSES.length);
 
   private readonly queues: Map<Key, KeyQueue> = new Map();
-  private readonly common: Heap<Waiter> = new Heap();
-  /** What the heads in `common` ask of each member. */
-  private readonly commonCosts: number[];
+  private readonly lines: Lines;
   private readonly alarms: Heap<Waiter> = new Heap();
   private readonly expiries: Heap<Waiter> = new Heap();
   private readonly pauses: Pauses = new Pauses();
@@ -46,7 +41,7 @@ export class WaitingRoom<P> implements Host, Usher {
     private readonly settings: QueueSettings,
     clock: Clock | undefined,
   ) {
-    this.commonCosts = door.seats.map(() => 0);
+    this.lines = new Lines(door.seats);
     this.alarm = new Alarm(clock, () => this.ring());
     this.aborts = new AbortWatch((waiters, reason) => this.rejectEach(waiters, () => reason));
   }
@@ -107,9 +102,9 @@ export class WaitingRoom<P> implements Host, Usher {
     }
   }
 
-  backlog({ ask, queue, seat, common }: Waiter): number {
-    const own = Math.max(queue.total(seat, ask.keys[seat]), ask.costs[seat]);
-    return common === undefined ? own : own + this.commonCosts[seat] - ask.costs[seat];
+  backlog(waiter: Waiter, lobby: Lobby): number {
+    const index = this.door.seats.findIndex((seat) => seat.member.lobby === lobby);
+    return this.lines.backlog(waiter, index);
   }
 
   dueInMs(waiter: Waiter): number {
@@ -190,13 +185,11 @@ export class WaitingRoom<P> implements Host, Usher {
     const { ask, queue } = waiter;
     if (waiter.deadline === Number.POSITIVE_INFINITY) return;
     let waitMs = Math.max(1, this.pausedFor(ask.key));
-    this.door.seats.forEach(({ member, state, common }, seat) => {
-      const { head } = queue;
-      const ownHead = head?.common === undefined ? 0 : head.ask.costs[seat];
-      const ahead = queue.total(seat, ask.keys[seat]) + (common ? this.commonCosts[seat] - ownHead : 0);
-      const first = member.lobby.first(ask.keys[seat]);
-      const firstMs = first !== undefined && first === head ? first.dueInMs() : 0;
-      waitMs = Math.max(waitMs, state.retryAfterMs, leastWaitMs(member.info, state, ahead + ask.costs[seat], firstMs));
+    const firstMs = queue.head?.dueInMs() ?? 0;
+    this.door.seats.forEach(({ member, state }, index) => {
+      const total = this.lines.backlog(waiter, index) + ask.costs[index];
+      const headIsFirst = queue.head !== undefined && member.lobby.first(ask.keys[index]) === queue.head;
+      waitMs = Math.max(waitMs, state.retryAfterMs, leastWaitMs(member.info, state, total, headIsFirst ? firstMs : 0));
     });
     this.checkDeadline(waiter, waitMs);
   }
@@ -236,65 +229,17 @@ export class WaitingRoom<P> implements Host, Usher {
     const { seats } = this.door;
     this.checkPossible(waiter.ask);
     this.checkDeadline(waiter, Math.max(...seats.map((seat) => seat.state.retryAfterMs)));
-    const seat = this.blockingSeat();
-    const { member, state, common } = seats[seat];
-    const key = state.reason === 'table-full' ? NO_ROOM : waiter.ask.keys[seat];
-
-    if (!common) this.leaveCommon(waiter);
-    else if (waiter.common === undefined) this.joinCommon(waiter);
-    const inFront = !common || this.common.first === waiter.common;
-    if (!inFront || waiter.line?.lobby !== member.lobby || waiter.line.key !== key) this.leaveMember(waiter);
     this.clearAlarm(waiter);
-    if (!inFront) return;
-
-    waiter.seat = seat;
-    waiter.line ??= { lobby: member.lobby, key, place: member.lobby.join(key, waiter) };
-    const local = member.backend === 'memory';
-    if (member.lobby.first(key) !== waiter || (local && member.info.algorithm === 'in-flight')) return;
+    const blocking = this.lines.place(waiter);
+    if (blocking === undefined) return;
+    const { member, state } = blocking;
     const dueMs = state.retryAfterMs;
-    this.setAlarm(waiter, dueMs, local ? dueMs : Math.min(dueMs, REMOTE_RECHECK_MS));
-  }
-
-  /** The refusing seat with the longest wait; a key's own seats come first, so that it holds up no other key. */
-  private blockingSeat(): number {
-    let blocking = -1;
-    const { seats } = this.door;
-    seats.forEach(({ state, common }, seat) => {
-      if (state.allowed) return;
-      const other = seats[blocking];
-      const longer = other === undefined || state.retryAfterMs > other.state.retryAfterMs;
-      if (other === undefined || (common === other.common ? longer : !common)) blocking = seat;
-    });
-    return blocking;
-  }
-
-  private joinCommon(waiter: Waiter): void {
-    waiter.common = this.common.push(waiter, waiter.ticket);
-    waiter.ask.costs.forEach((cost, seat) => {
-      this.commonCosts[seat] += cost;
-    });
-  }
-
-  private leaveCommon(waiter: Waiter): void {
-    if (waiter.common === undefined) return;
-    const wasFirst = this.common.first === waiter.common;
-    this.common.remove(waiter.common);
-    waiter.common = undefined;
-    waiter.ask.costs.forEach((cost, seat) => {
-      this.commonCosts[seat] -= cost;
-    });
-    if (wasFirst) this.common.first?.item.wake();
-  }
-
-  private leaveMember(waiter: Waiter): void {
-    const { line } = waiter;
-    waiter.line = undefined;
-    line?.lobby.leave(line.key, line.place)?.wake();
+    if (member.backend !== 'memory') this.setAlarm(waiter, dueMs, Math.min(dueMs, REMOTE_RECHECK_MS));
+    else if (member.info.algorithm !== 'in-flight') this.setAlarm(waiter, dueMs, dueMs);
   }
 
   private leaveLines(waiter: Waiter): void {
-    this.leaveMember(waiter);
-    this.leaveCommon(waiter);
+    this.lines.leave(waiter);
     this.clearAlarm(waiter);
   }
 
@@ -308,6 +253,7 @@ export class WaitingRoom<P> implements Host, Usher {
   private clearAlarm(waiter: Waiter): void {
     if (waiter.alarm !== undefined) this.alarms.remove(waiter.alarm);
     waiter.alarm = undefined;
+    waiter.due = 0;
   }
 
   /** Takes a waiter out of everything, and moves the others up. Must be called within `inTurn`. */
@@ -348,8 +294,11 @@ export class WaitingRoom<P> implements Host, Usher {
     });
     for (let node = this.expiries.first; node !== undefined && node.priority <= now; node = this.expiries.first) {
       const waiter = node.item;
-      // Its alarm was rounded up, so it may fit already.
-      if (waiter.queue.head === waiter) this.wake(waiter);
+      // Alarms are rounded up, and another room's may be about to ring, so it or those before it may fit already.
+      inTurn(() => {
+        for (const [index, { member }] of this.door.seats.entries()) member.lobby.first(waiter.ask.keys[index])?.wake();
+        if (waiter.queue.head === waiter) markReady(waiter);
+      });
       this.expiries.remove(node);
       // A call under way decides: if it is refused, `park` finds the deadline past.
       if (!waiter.done && !waiter.trying)
