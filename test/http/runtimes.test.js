@@ -1,0 +1,120 @@
+// The packed root import and Hono adapter, served by each runtime's own HTTP server.
+import assert from 'node:assert/strict';
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { after, test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { buildSync } from 'esbuild';
+import { send, start, statuses, until } from './client.js';
+
+const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+const folder = mkdtempSync(join(tmpdir(), 'rateshield-runtimes-'));
+after(() => rmSync(folder, { recursive: true, force: true }));
+
+function install() {
+  // Packs a copy without scripts, since `prepare` would rebuild dist/ under the other tests.
+  const { scripts: _scripts, ...manifest } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
+  const source = join(folder, 'source');
+  cpSync(join(ROOT, 'dist'), join(source, 'dist'), { recursive: true });
+  writeFileSync(join(source, 'package.json'), JSON.stringify(manifest));
+  const tarball = execFileSync('npm', ['pack', '--silent'], { cwd: source, encoding: 'utf8' }).trim();
+  const installed = join(folder, 'node_modules', 'rateshield');
+  mkdirSync(installed, { recursive: true });
+  execFileSync('tar', ['-xzf', join(source, tarball), '-C', installed, '--strip-components=1']);
+  for (const name of ['ipaddr.js', '@noble/hashes', 'hono', '@hono/node-server']) {
+    cpSync(join(ROOT, 'node_modules', name), join(folder, 'node_modules', name), { recursive: true });
+  }
+  cpSync(join(ROOT, 'test/http/fixtures/app.js'), join(folder, 'app.js'));
+  writeFileSync(join(folder, 'package.json'), '{ "type": "module" }');
+}
+
+function write(name, text) {
+  writeFileSync(join(folder, name), text);
+  return name;
+}
+
+function find(name) {
+  const folders = [join(ROOT, '.tools/bin'), ...process.env.PATH.split(delimiter)];
+  return folders.map((path) => join(path, name)).find(existsSync);
+}
+
+const main = (code) =>
+  write(
+    'main.js',
+    `import app from './app.js'; const say = ({ port }) => console.log(JSON.stringify({ port })); ${code}`,
+  );
+const OPTIONS = `port: 0, hostname: '127.0.0.1'`;
+const onNode = () => [main(`(await import('@hono/node-server')).serve({ ${OPTIONS}, fetch: app.fetch }, say);`)];
+
+function onWorkerd() {
+  // Neither this bundle nor this compatibility date has Node's modules.
+  const bundling = { bundle: true, format: 'esm', platform: 'browser', outfile: join(folder, 'worker.js') };
+  assert.deepEqual(buildSync({ entryPoints: [join(folder, 'app.js')], ...bundling }).warnings, []);
+  const config = `using Workerd = import "/workerd/workerd.capnp";
+    const config :Workerd.Config = (
+      services = [(name = "app", worker = (
+        modules = [(name = "worker.js", esModule = embed "worker.js")],
+        compatibilityDate = "2025-01-01",
+      ))],
+      sockets = [(name = "http", address = "127.0.0.1:0", http = (), service = "app")],
+    );`;
+  return ['serve', write('config.capnp', config), '--control-fd=1'];
+}
+
+const RUNTIMES = [
+  ['this Node.js', process.execPath, onNode],
+  ['Node.js 24', find('node24'), onNode],
+  ['Bun', find('bun'), () => ['--no-install', main(`say(Bun.serve({ ${OPTIONS}, fetch: app.fetch }));`)]],
+  [
+    'Deno',
+    find('deno'),
+    () => ['run', '--allow-net=127.0.0.1', main(`Deno.serve({ ${OPTIONS}, onListen: say }, app.fetch);`)],
+  ],
+  ['workerd', find('workerd'), onWorkerd],
+];
+
+install();
+
+for (const [name, program, prepare] of RUNTIMES) {
+  test(name, { skip: program === undefined && `run .ci/install-runtimes to get ${name}` }, async (t) => {
+    const env = { ...process.env, DENO_NO_UPDATE_CHECK: '1', DENO_DIR: join(folder, 'deno'), DO_NOT_TRACK: '1' };
+    const child = spawn(program, prepare(), { cwd: folder, env, stdio: ['ignore', 'pipe', 'inherit'] });
+    const exited = once(child, 'exit');
+    t.after(() => child.kill('SIGKILL') && exited);
+    const [line] = await Promise.race([
+      once(child.stdout, 'data'),
+      exited.then(() => assert.fail('It did not start.')),
+    ]);
+    const target = { port: JSON.parse(line).port };
+    // Cloudflare's network writes this header; on any other runtime it is the client's word, and is ignored.
+    const headers = { 'cf-connecting-ip': '198.51.100.7' };
+    const get = (path) => send(target, { path, headers });
+    const held = (count) => until(async () => (await get('/running')).body === `${count}`);
+
+    assert.deepEqual(JSON.parse((await get('/engine')).body), [[true, true], 1000]);
+
+    const first = await get('/address');
+    assert.equal(first.body, name === 'workerd' ? '198.51.100.7' : '127.0.0.1');
+    assert.equal(first.headers.ratelimit, '"default";r=1;t=1800');
+    await get('/address');
+    const refused = await get('/address');
+    assert.deepEqual([refused.status, refused.headers['content-type']], [429, 'application/problem+json']);
+    assert.equal(refused.headers['retry-after'], `${JSON.parse(refused.body).retryAfter}`);
+
+    const tokens = ['a', 'a', 'b'].map((token) => ({ path: '/token', headers: { 'x-api-key': token } }));
+    assert.deepEqual(await statuses(target, tokens), [200, 429, 200]);
+    const moved = await get('/moved');
+    assert.deepEqual([moved.status, moved.headers.ratelimit], [302, '"default";r=8;t=400']);
+
+    assert.equal((await get('/short')).body, 'ok');
+    await held(0);
+    const stream = start(target, { path: '/endless', headers });
+    await held(1);
+    assert.equal((await get('/short')).status, 429);
+    stream.leave();
+    await held(0);
+  });
+}
