@@ -7,3 +7,16 @@ export function quantile(values: ArrayLike<number>, share: number): number {
 export function median(values: ArrayLike<number>): number {
   return quantile(values, 0.5);
 }
+
+/** The median of each figure over some rounds. */
+export function medians<Name extends string>(rounds: readonly Record<Name, number>[]): Record<Name, number> {
+  const names = Object.keys(rounds[0]) as Name[];
+  const entries = names.map((name) => [name, median(rounds.map((round) => round[name]))]);
+  return Object.fromEntries(entries);
+}
+
+/** A figure to three digits or so, since no measurement here is good for more. */
+export function figure(value: number): string {
+  const decimals = value >= 100 ? 0 : value >= 10 ? 1 : 2;
+  return value.toLocaleString('en-US', { maximumFractionDigits: decimals });
+}

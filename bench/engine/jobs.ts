@@ -1,0 +1,46 @@
+// What one probe is asked to measure.
+import type { Algorithm } from 'rateshield';
+import type { KeyShape } from '#internal/measure/keys.js';
+import type { Method } from '#internal/measure/loops.js';
+import type { Library } from './libraries.js';
+
+export interface Own {
+  library: 'rateshield';
+  algorithm: Algorithm;
+  method: Method;
+  form?: 'precise' | 'gate' | 'shared';
+}
+
+export type Subject = Own | { library: Library };
+
+export interface Calls {
+  /** Keys in the table before the measurement. */
+  keyCount: number;
+  /** Default: short. */
+  shape?: KeyShape;
+  /** `decoded` keys are shuffled too. `new` keys are ones that the table has never held. */
+  arrival: 'in-turn' | 'shuffled' | 'decoded' | 'new';
+  maxKeys?: number;
+  /** Default: one that allows every call, and under which keys stay live. */
+  rate?: 'used-up' | 'recovers-at-once';
+}
+
+export type NodeJob =
+  | { measure: 'speed' | 'garbage'; subject: Subject; calls: Calls }
+  | { measure: 'paced'; subject: Subject; calls: Calls; perSecond: number }
+  | { measure: 'footprint'; subject: Subject; keyCount: number }
+  | { measure: 'growth-pause'; subject: Subject; keyCount: number }
+  | { measure: 'sweep-pause'; keyCount: number }
+  | { measure: 'full-log'; limit: number }
+  | { measure: 'waiters'; waiters: number; tenants: number }
+  | { measure: 'threads'; threads: number; keyCount: number; shards?: number };
+
+export interface GoJob {
+  measure: 'go';
+  threads: number;
+  keyCount: number;
+  shuffled: boolean;
+  monotonic?: boolean;
+}
+
+export type Job = NodeJob | GoJob;

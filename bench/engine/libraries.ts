@@ -1,0 +1,100 @@
+// Other libraries, each called in its quickest public way. Each is imported only in its own process.
+import type { Options } from 'express-rate-limit';
+import type { Key } from 'rateshield';
+import type { MeasuredRate } from '#internal/measure/rates.js';
+import type { Decide } from '#internal/measure/traffic.js';
+
+/** The floor: it finds a key, or adds it, and limits nothing. */
+async function bareMap(): Promise<Decide> {
+  const map = new Map<Key, number>();
+  return (keys, from, to) => {
+    let found = 0;
+    for (let at = from; at < to; at++) {
+      if (map.get(keys[at]) === undefined) map.set(keys[at], at);
+      found++;
+    }
+    return found;
+  };
+}
+
+async function fastRatelimit({ limit, window }: MeasuredRate): Promise<Decide> {
+  const { FastRateLimit } = await import('fast-ratelimit');
+  const limiter = new FastRateLimit({ threshold: limit, ttl: window / 1000 });
+  return (keys, from, to) => {
+    let allowed = 0;
+    for (let at = from; at < to; at++) if (limiter.consumeSync(keys[at])) allowed++;
+    return allowed;
+  };
+}
+
+async function hitlimit({ limit, window }: MeasuredRate): Promise<Decide> {
+  const store = (await import('@joint-ops/hitlimit/stores/memory')).memoryStore();
+  return (keys, from, to) => {
+    let allowed = 0;
+    for (let at = from; at < to; at++) {
+      if ((store.hit(keys[at] as string, window, limit) as { count: number }).count <= limit) allowed++;
+    }
+    return allowed;
+  };
+}
+
+/** It has no keys of its own, so its buckets are kept in a `Map`. */
+async function limiter({ limit, window }: MeasuredRate): Promise<Decide> {
+  const { TokenBucket } = await import('limiter');
+  const buckets = new Map<Key, InstanceType<typeof TokenBucket>>();
+  return (keys, from, to) => {
+    let allowed = 0;
+    for (let at = from; at < to; at++) {
+      let bucket = buckets.get(keys[at]);
+      if (bucket === undefined) {
+        bucket = new TokenBucket({ bucketSize: limit, tokensPerInterval: limit, interval: window });
+        bucket.content = limit;
+        buckets.set(keys[at], bucket);
+      }
+      if (bucket.tryRemoveTokens(1)) allowed++;
+    }
+    return allowed;
+  };
+}
+
+async function expressRateLimit({ limit, window }: MeasuredRate): Promise<Decide> {
+  const store = new (await import('express-rate-limit')).MemoryStore();
+  store.init({ windowMs: window } as Options);
+  return async (keys, from, to) => {
+    let allowed = 0;
+    for (let at = from; at < to; at++) if ((await store.increment(keys[at] as string)).totalHits <= limit) allowed++;
+    return allowed;
+  };
+}
+
+async function rateLimiterFlexible({ limit, window }: MeasuredRate): Promise<Decide> {
+  const { RateLimiterMemory } = await import('rate-limiter-flexible');
+  const limiter = new RateLimiterMemory({ points: limit, duration: window / 1000 });
+  return async (keys, from, to) => {
+    let allowed = 0;
+    for (let at = from; at < to; at++) {
+      try {
+        await limiter.consume(keys[at]);
+        allowed++;
+      } catch (refusal) {
+        if (refusal instanceof Error) throw refusal;
+      }
+    }
+    return allowed;
+  };
+}
+
+export const FLOOR = 'Map.get';
+
+export const LIBRARIES = {
+  [FLOOR]: bareMap,
+  'fast-ratelimit': fastRatelimit,
+  '@joint-ops/hitlimit': hitlimit,
+  limiter,
+  'express-rate-limit': expressRateLimit,
+  'rate-limiter-flexible': rateLimiterFlexible,
+} satisfies Record<string, (rate: MeasuredRate) => Promise<Decide>>;
+
+export type Library = keyof typeof LIBRARIES;
+
+export const PEERS: Library[] = (Object.keys(LIBRARIES) as Library[]).filter((name) => name !== FLOOR);

@@ -1,0 +1,62 @@
+// The process in which one subject is measured.
+
+import { createSharedLimiter } from 'rateshield/shared';
+import { collectGarbage } from '#internal/measure/footprint.js';
+import { timePacedCalls, warmPacer } from '#internal/measure/paced.js';
+import { type Round, serveRounds } from '#internal/measure/probe.js';
+import { roomyRate } from '#internal/measure/rates.js';
+import { countGarbage, timeCalls } from '#internal/measure/speed.js';
+import { startRace } from '#internal/measure/threads.js';
+import type { NodeJob, Own } from './jobs.js';
+import { bytesPerKey, fullLogs, growthPause, serveWaiters, sweepPause } from './scale.js';
+import { prepare, workloadFor } from './subjects.js';
+
+const BUCKET: Own = { library: 'rateshield', algorithm: 'token-bucket', method: 'allow' };
+const GARBAGE_CALLS = 20_000;
+const PACED_TURNS = 10;
+
+/** Runs some rounds unseen, so that those which count run compiled code on a settled heap. */
+async function warmed(round: Round, rounds: number): Promise<Round> {
+  collectGarbage();
+  for (let count = 0; count < rounds; count++) await round();
+  return round;
+}
+
+async function roundFor(job: NodeJob & { roundMs: number }): Promise<Round> {
+  const { roundMs } = job;
+  if (job.measure === 'threads') {
+    await prepare({ ...BUCKET, form: 'shared' });
+    const { threads, keyCount, shards } = job;
+    const { handle } = createSharedLimiter({ ...roomyRate('token-bucket', keyCount), shards });
+    const race = { threads, keyCount, roundMs, method: 'allow', shape: 'short', allowed: true } as const;
+    return warmed(await startRace(handle, race), 5);
+  }
+
+  await prepare('subject' in job ? job.subject : BUCKET);
+  switch (job.measure) {
+    case 'speed':
+    case 'full-log': {
+      const workload = await (job.measure === 'full-log' ? fullLogs(job.limit) : workloadFor(job.subject, job.calls));
+      return warmed(async () => ({ ns: await timeCalls(workload, roundMs) }), 5);
+    }
+    case 'paced': {
+      const workload = await workloadFor(job.subject, job.calls);
+      await warmPacer(workload);
+      return warmed(async () => ({ ns: await timePacedCalls(workload, job.perSecond, PACED_TURNS) }), 2);
+    }
+    case 'garbage': {
+      const workload = await workloadFor(job.subject, job.calls);
+      return warmed(() => countGarbage(workload, GARBAGE_CALLS), 12);
+    }
+    case 'waiters':
+      return warmed(() => serveWaiters(job.waiters, job.tenants), Math.floor(30_000 / job.waiters));
+    case 'footprint':
+      return () => bytesPerKey(job.subject, job.keyCount);
+    case 'growth-pause':
+      return () => growthPause(job.subject, job.keyCount);
+    case 'sweep-pause':
+      return () => sweepPause(job.keyCount);
+  }
+}
+
+await serveRounds(roundFor);

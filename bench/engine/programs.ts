@@ -1,0 +1,35 @@
+// Gets the programs that probes run ready, in a scratch folder.
+import { execFileSync } from 'node:child_process';
+import { cpSync, existsSync, symlinkSync } from 'node:fs';
+import { delimiter, join, relative, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const HERE = fileURLToPath(new URL('.', import.meta.url));
+const ROOT = resolve(HERE, '../../..');
+
+export interface GoBaseline {
+  readonly program: string;
+  readonly version: string;
+}
+
+/** Undefined if Go is neither on PATH nor in .tools/bin. */
+export function buildGoBaseline(scratch: string): GoBaseline | undefined {
+  const suffix = process.platform === 'win32' ? '.exe' : '';
+  const folders = [...(process.env.PATH ?? '').split(delimiter), join(ROOT, '.tools/bin')];
+  const go = folders.map((folder) => resolve(folder, `go${suffix}`)).find((file) => existsSync(file));
+  if (go === undefined) return undefined;
+  const program = join(scratch, `baseline${suffix}`);
+  const options = { cwd: join(ROOT, 'bench/engine/go'), env: { ...process.env, CGO_ENABLED: '0' } };
+  execFileSync(go, ['build', '-buildvcs=false', '-o', program], options);
+  return { program, version: execFileSync(go, ['env', 'GOVERSION'], options).toString().trim() };
+}
+
+/** The probe's script. With a tarball, it is a copy inside the unpacked package, whose files it then imports. */
+export function probeScript(scratch: string, tarball: string | undefined): string {
+  if (tarball === undefined) return join(HERE, 'probe.js');
+  execFileSync('tar', ['-xzf', resolve(tarball), '-C', scratch]);
+  symlinkSync(join(ROOT, 'node_modules'), join(scratch, 'node_modules'), 'junction');
+  const copy = join(scratch, 'package', relative(ROOT, HERE));
+  cpSync(HERE, copy, { recursive: true });
+  return join(copy, 'probe.js');
+}

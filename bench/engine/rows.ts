@@ -1,0 +1,240 @@
+// Every row of the benchmark: who is measured on what, and the targets.
+import type { Algorithm } from 'rateshield';
+import { ALGORITHMS } from '#internal/core/settings.js';
+import type { Method } from '#internal/measure/loops.js';
+import type { Calls, Job, Own, Subject } from './jobs.js';
+import { FLOOR, type Library, PEERS } from './libraries.js';
+import type { Target } from './targets.js';
+
+export interface Row {
+  readonly id: string;
+  readonly title: string;
+  /** Jobs by the subject's name. */
+  readonly jobs: Readonly<Record<string, Job>>;
+  readonly targets?: readonly Target[];
+  /** For rows whose rounds are long, or hardly vary. */
+  readonly maxRounds?: number;
+}
+
+const MILLION = 1_000_000;
+const DEFAULT_MAX_KEYS = 100_000;
+const GO = 'Go';
+const BUCKET = 'token-bucket allow';
+
+type Subjects = Record<string, Subject>;
+
+function own(algorithm: Algorithm, method: Method = 'allow', form?: Own['form']): Subjects {
+  const name = [form, algorithm, method].filter(Boolean).join(' ');
+  return { [name]: { library: 'rateshield', algorithm, method, form } };
+}
+
+function libraries(names: readonly Library[]): Subjects {
+  return Object.fromEntries(names.map((library) => [library, { library }]));
+}
+
+function jobsFor(subjects: Subjects, job: (subject: Subject) => Job): Record<string, Job> {
+  return Object.fromEntries(Object.entries(subjects).map(([name, subject]) => [name, job(subject)]));
+}
+
+function speed(subjects: Subjects, calls: Calls): Record<string, Job> {
+  return jobsFor(subjects, (subject) => ({ measure: 'speed', subject, calls }));
+}
+
+const bothMethods = (algorithm: Algorithm, form?: Own['form']): Subjects => ({
+  ...own(algorithm, 'allow', form),
+  ...own(algorithm, 'checkInto', form),
+});
+const everyAlgorithm = (subjects: (algorithm: Algorithm) => Subjects): Subjects =>
+  Object.assign({}, ...ALGORITHMS.map(subjects));
+
+const bucket = own('token-bucket');
+const everyone = { ...bucket, ...libraries([FLOOR, ...PEERS]) };
+const headline = { ...bothMethods('token-bucket'), ...bothMethods('fixed-window'), ...bothMethods('sliding-window') };
+const log = bothMethods('sliding-log');
+
+const FEW: Calls = { keyCount: 64, arrival: 'in-turn' };
+const REFUSED: Calls = { ...FEW, rate: 'used-up' };
+const FLOOD: Calls = { keyCount: DEFAULT_MAX_KEYS, arrival: 'new' };
+const goOnFew: Job = { measure: 'go', threads: 1, keyCount: FEW.keyCount, shuffled: false };
+
+function againstPeers(id: string, title: string, calls: Calls, ...ratios: number[]): Row {
+  const targets = ratios.map((atLeast, at) => ({ of: [BUCKET], against: PEERS, atLeast, goal: at > 0 }));
+  return { id, title, jobs: speed(everyone, calls), targets };
+}
+
+function garbage(id: string, title: string, subjects: Subjects, calls: Calls): Row {
+  const jobs = jobsFor(subjects, (subject) => ({ measure: 'garbage', subject, calls }));
+  // The smallest object is 16 bytes, so a figure that rounds to 0 is no object a call.
+  const targets: Target[] = [{ of: Object.keys(subjects), figure: 'bytesPerCall', atMost: 0, rounded: true }];
+  return { id: `garbage-${id}`, title: `Garbage: ${title}`, jobs, targets, maxRounds: 5 };
+}
+
+function sparse(perSecond: number): Row {
+  const subjects = { ...bucket, ...libraries(['fast-ratelimit', '@joint-ops/hitlimit', 'limiter']) };
+  return {
+    id: `sparse-${perSecond}`,
+    title: `64 reused keys at ${perSecond.toLocaleString('en-US')} calls a second, with the event loop turning`,
+    jobs: jobsFor(subjects, (subject) => ({ measure: 'paced', subject, calls: FEW, perSecond })),
+  };
+}
+
+function waiters(id: string, title: string, tenants: number): Row {
+  return {
+    id,
+    title: `Queueing and serving waiters at a tenant + global gate: ${title}`,
+    jobs: {
+      '10,000 waiters': { measure: 'waiters', waiters: 10_000, tenants },
+      '100,000 waiters': { measure: 'waiters', waiters: 100_000, tenants },
+    },
+    // Ten times, and the 30% by which runs differ.
+    targets: [{ of: ['100,000 waiters'], against: ['10,000 waiters'], figure: 'ms', atMost: 13 }],
+    maxRounds: 3,
+  };
+}
+
+function threads(keyCount: number): Record<string, Job> {
+  return {
+    'shared, 1 thread': { measure: 'threads', threads: 1, keyCount },
+    'shared, 2 threads': { measure: 'threads', threads: 2, keyCount },
+    'Go, 1 thread': { measure: 'go', threads: 1, keyCount, shuffled: true },
+    'Go, 2 threads': { measure: 'go', threads: 2, keyCount, shuffled: true },
+  };
+}
+
+const twoThreads = { of: ['shared, 2 threads'], figure: 'perSecond' } as const;
+
+export const ROWS: readonly Row[] = [
+  {
+    id: 'headline',
+    title: '64 reused string keys in turn, allowed, one thread',
+    jobs: {
+      ...speed({ ...headline, ...log, ...everyone }, FEW),
+      [GO]: goOnFew,
+      'Go, monotonic clock only': { ...goOnFew, monotonic: true },
+    },
+    targets: [
+      { of: Object.keys(headline), against: [GO], atLeast: 3.5 },
+      { of: Object.keys(log), against: [GO], atLeast: 2 },
+      { of: Object.keys(headline), against: [GO], atLeast: 5, goal: true },
+      { of: Object.keys(headline), against: [FLOOR], atMost: 1.3, goal: true },
+    ],
+  },
+  {
+    id: 'log-limit',
+    title: 'Sliding logs that are always full, on an injected clock',
+    jobs: {
+      'limit 10': { measure: 'full-log', limit: 10 },
+      'limit 1,000': { measure: 'full-log', limit: 1000 },
+      'limit 100,000': { measure: 'full-log', limit: 100_000 },
+    },
+    // No growth, but for the 30% by which runs differ.
+    targets: [{ of: ['limit 1,000', 'limit 100,000'], against: ['limit 10'], atMost: 1.3 }],
+  },
+  againstPeers('reused', '10,000 reused keys, shuffled', { keyCount: 10_000, arrival: 'shuffled' }, 1),
+  againstPeers('decoded-short', '10,000 short keys, newly decoded', { keyCount: 10_000, arrival: 'decoded' }, 1, 2),
+  againstPeers(
+    'decoded-uuid',
+    '10,000 UUIDs, newly decoded',
+    { keyCount: 10_000, shape: 'uuid', arrival: 'decoded' },
+    1,
+    2,
+  ),
+  againstPeers(
+    'million',
+    '1,000,000 reused keys, shuffled',
+    { keyCount: MILLION, arrival: 'shuffled', maxKeys: MILLION },
+    1,
+    2,
+  ),
+  againstPeers('flood', 'New keys into a table of 100,000, which for rateshield is full', FLOOD, 3),
+  {
+    id: 'integer',
+    title: '64 integer keys in turn, beside Go on its string keys',
+    jobs: { ...speed({ ...bucket, ...libraries([FLOOR]) }, { ...FEW, shape: 'integer' }), [GO]: goOnFew },
+    targets: [{ of: [BUCKET], against: [GO], atLeast: 8 }],
+  },
+  {
+    id: 'refused',
+    title: '64 reused keys in turn, refused',
+    jobs: speed({ ...bothMethods('token-bucket'), ...libraries(PEERS) }, REFUSED),
+  },
+  {
+    id: 'precise',
+    title: '64 reused keys in turn, allowed, with preciseClock',
+    jobs: speed(bothMethods('token-bucket', 'precise'), FEW),
+  },
+  {
+    id: 'recovered',
+    title: '10,000 reused keys that recover between their calls, and so may be reclaimed',
+    jobs: speed(bucket, { keyCount: 10_000, arrival: 'shuffled', rate: 'recovers-at-once' }),
+  },
+  sparse(200_000),
+  sparse(10_000),
+  {
+    id: 'gate',
+    title: 'A tenant + global gate, on 64 reused keys in turn',
+    jobs: speed({ ...bothMethods('token-bucket'), ...bothMethods('token-bucket', 'gate') }, FEW),
+    targets: [BUCKET, 'token-bucket checkInto'].map((name) => ({ of: [`gate ${name}`], against: [name], atMost: 2 })),
+  },
+  waiters('waiters-one-key', 'one tenant', 1),
+  waiters('waiters-tenants', '1,000 tenants', 1000),
+  {
+    id: 'threads',
+    title: 'Shared memory, 10,000 reused keys, shuffled',
+    jobs: {
+      ...threads(10_000),
+      'shared, 2 threads, 1 shard': { measure: 'threads', threads: 2, keyCount: 10_000, shards: 1 },
+    },
+    targets: [
+      { ...twoThreads, against: ['Go, 2 threads'], atLeast: 1.5 },
+      { ...twoThreads, against: ['shared, 1 thread'], atLeast: 1.7 },
+      { ...twoThreads, against: ['Go, 2 threads'], atLeast: 2, goal: true },
+    ],
+  },
+  {
+    id: 'contended',
+    title: 'Shared memory, one key',
+    jobs: threads(1),
+    targets: [{ ...twoThreads, against: ['Go, 2 threads'], atLeast: 1 }],
+  },
+  {
+    id: 'garbage-control',
+    title: 'Garbage: a control that makes a decision object for each call',
+    jobs: jobsFor(own('token-bucket', 'check'), (subject) => ({ measure: 'garbage', subject, calls: FEW })),
+    targets: [{ of: ['token-bucket check'], figure: 'bytesPerCall', atLeast: 16 }],
+    maxRounds: 5,
+  },
+  garbage('allowed', 'allowed calls', { ...bucket, ...everyAlgorithm((name) => own(name, 'checkInto')) }, FEW),
+  garbage('refused', 'refused calls', { ...bucket, ...everyAlgorithm((name) => own(name, 'checkInto')) }, REFUSED),
+  garbage('new-key', 'new keys', bothMethods('token-bucket'), { keyCount: 0, arrival: 'new', maxKeys: MILLION }),
+  garbage('eviction', 'new keys that evict', bothMethods('token-bucket'), FLOOD),
+  garbage('gate', 'a tenant + global gate', bothMethods('token-bucket', 'gate'), FEW),
+  garbage('shared', 'shared memory', bothMethods('token-bucket', 'shared'), FEW),
+  {
+    id: 'memory',
+    title: 'Memory held for 1,000,000 short keys',
+    jobs: jobsFor({ ...everyAlgorithm((name) => own(name)), ...everyone }, (subject) => ({
+      measure: 'footprint',
+      subject,
+      keyCount: MILLION,
+    })),
+    targets: [64, 48].map((atMost, at) => ({
+      of: Object.keys(everyAlgorithm((name) => own(name))),
+      figure: 'bytesPerKey',
+      atMost,
+      goal: at > 0,
+    })),
+    maxRounds: 1,
+  },
+  {
+    id: 'pause',
+    title: 'The longest call with 1,000,000 keys',
+    jobs: {
+      'growing, then evicting': { measure: 'growth-pause', subject: bucket[BUCKET], keyCount: MILLION },
+      'all recovered at once': { measure: 'sweep-pause', keyCount: MILLION },
+      'Map, growing': { measure: 'growth-pause', subject: { library: FLOOR }, keyCount: MILLION },
+    },
+    targets: [{ of: ['growing, then evicting', 'all recovered at once'], figure: 'pauseMs', atMost: 2 }],
+    maxRounds: 1,
+  },
+];

@@ -1,0 +1,50 @@
+// Measures one row.
+import { type Command, type Figures, interleave, nodeProbe } from '#internal/measure/probe.js';
+import { roomyRate } from '#internal/measure/rates.js';
+import { medians } from '#internal/measure/statistics.js';
+import type { Job } from './jobs.js';
+import type { GoBaseline } from './programs.js';
+import type { Row } from './rows.js';
+import { judge, type Verdict } from './targets.js';
+
+export interface Setup {
+  readonly script: string;
+  readonly go: GoBaseline | undefined;
+  readonly rounds: number;
+  readonly roundMs: number;
+}
+
+export type SubjectResult = { readonly name: string } & (
+  | { readonly median: Figures; readonly rounds: Figures[] }
+  | { readonly skipped: string }
+);
+
+export interface RowResult {
+  readonly id: string;
+  readonly title: string;
+  readonly subjects: SubjectResult[];
+  readonly verdicts: Verdict[];
+}
+
+function commandFor(job: Job, { script, go, roundMs }: Setup): Command | undefined {
+  if (job.measure !== 'go') return nodeProbe(script, { ...job, roundMs });
+  return go && [go.program, JSON.stringify({ ...job, ...roomyRate('token-bucket', job.keyCount), roundMs })];
+}
+
+export async function runRow({ id, title, jobs, targets = [], maxRounds }: Row, setup: Setup): Promise<RowResult> {
+  const commands = new Map<string, Command>();
+  for (const [name, job] of Object.entries(jobs)) {
+    const command = commandFor(job, setup);
+    if (command !== undefined) commands.set(name, command);
+  }
+  const rounds = await interleave([...commands.values()], Math.min(setup.rounds, maxRounds ?? setup.rounds));
+  const measured = new Map<string, Figures>();
+  const subjects = Object.keys(jobs).map((name): SubjectResult => {
+    const own = rounds[[...commands.keys()].indexOf(name)];
+    if (own === undefined) return { name, skipped: 'Go is not on PATH or in .tools/bin' };
+    const median = medians(own);
+    measured.set(name, median);
+    return { name, median, rounds: own };
+  });
+  return { id, title, subjects, verdicts: targets.flatMap((target) => judge(target, measured)) };
+}

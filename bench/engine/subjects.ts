@@ -1,0 +1,73 @@
+// Makes a subject, checks that it limits, and fills it with keys.
+import assert from 'node:assert/strict';
+import { type Algorithm, combine, createLimiter, type Gate, type Key, preciseClock } from 'rateshield';
+import { createSharedLimiter } from 'rateshield/shared';
+import { makeKeys, shuffled } from '#internal/measure/keys.js';
+import { loopOver } from '#internal/measure/loops.js';
+import { type MeasuredRate, roomyRate, tightRate } from '#internal/measure/rates.js';
+import { BATCH, type Decide, inTurn, neverSeen, newlyDecoded, type Workload } from '#internal/measure/traffic.js';
+import { warmUp } from '#internal/measure/warm-up.js';
+import type { Calls, Own, Subject } from './jobs.js';
+import { FLOOR, LIBRARIES } from './libraries.js';
+
+export interface Instance {
+  readonly decide: Decide;
+  /** Set for rateshield. */
+  readonly gate?: Gate;
+}
+
+export function algorithmOf(subject: Subject): Algorithm {
+  return subject.library === 'rateshield' ? subject.algorithm : 'token-bucket';
+}
+
+export async function create(subject: Subject, rate: MeasuredRate, maxKeys?: number): Promise<Instance> {
+  if (subject.library !== 'rateshield') return { decide: await LIBRARIES[subject.library](rate) };
+  const gate = createOwn(subject, { ...rate, maxKeys });
+  return { gate, decide: loopOver(gate, subject.method) };
+}
+
+function createOwn({ form, algorithm }: Own, options: MeasuredRate & { maxKeys?: number }): Gate {
+  if (form === 'shared') return createSharedLimiter(options);
+  const limiter = createLimiter({ ...options, clock: form === 'precise' ? preciseClock : undefined });
+  if (form !== 'gate') return limiter;
+  return combine({ tenant: limiter, total: { limiter: createLimiter(roomyRate(algorithm, 1)), key: 'all' } });
+}
+
+/** Warms the process, and checks that the subject holds each of two keys to its limit. */
+export async function prepare(subject: Subject): Promise<void> {
+  if (subject.library === 'rateshield') warmUp();
+  if (subject.library === FLOOR) return;
+  const rate = tightRate(algorithmOf(subject));
+  const { decide } = await create(subject, rate);
+  for (const key of makeKeys('short', 2)) {
+    for (let call = 1; call <= rate.limit + 2; call++) {
+      assert.equal(await decide([key], 0, 1), call <= rate.limit ? 1 : 0, `A wrong answer to call ${call} of a key.`);
+    }
+  }
+}
+
+export async function feed(decide: Decide, keys: readonly Key[]): Promise<void> {
+  for (let at = 0; at < keys.length; at += BATCH) await decide(keys, at, Math.min(at + BATCH, keys.length));
+}
+
+function rateFor(algorithm: Algorithm, { rate, arrival, keyCount }: Calls): MeasuredRate {
+  if (rate === 'used-up') return tightRate(algorithm);
+  if (rate === 'recovers-at-once') return { algorithm, limit: 1e9, window: 1000 };
+  // A new key is called once, so the tight rate allows it, and keeps it live under every algorithm.
+  return arrival === 'new' ? tightRate(algorithm) : roomyRate(algorithm, keyCount);
+}
+
+export async function workloadFor(subject: Subject, calls: Calls): Promise<Workload> {
+  const { keyCount, shape = 'short', arrival, maxKeys } = calls;
+  const rate = rateFor(algorithmOf(subject), calls);
+  const allowed = calls.rate !== 'used-up';
+  const { decide, gate } = await create(subject, rate, maxKeys);
+  const keys = makeKeys(shape, keyCount);
+  for (let pass = 0; pass < (allowed ? 1 : rate.limit); pass++) await feed(decide, keys);
+  if (gate !== undefined && calls.rate === undefined) {
+    assert.ok(gate.stats().keys >= keyCount, `Only ${gate.stats().keys} of ${keyCount} keys are held.`);
+  }
+  if (arrival === 'new') return { decide, allowed, traffic: neverSeen(shape, keyCount) };
+  const traffic = inTurn(arrival === 'in-turn' ? keys : shuffled(keys, 0));
+  return { decide, allowed, traffic: arrival === 'decoded' ? newlyDecoded(traffic) : traffic };
+}

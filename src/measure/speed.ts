@@ -1,0 +1,56 @@
+// What calls cost when they come back to back.
+import { AllocationMeter } from './allocation.js';
+import { median } from './statistics.js';
+import { checkAnswers, type Workload } from './traffic.js';
+
+/** What two readings of the timer show with nothing between them. */
+export function timerCostMs(): number {
+  const spans = new Float64Array(2000);
+  for (let at = 0; at < spans.length; at++) {
+    const start = performance.now();
+    spans[at] = performance.now() - start;
+  }
+  return median(spans);
+}
+
+/** Nanoseconds a call, over a round that lasts `roundMs`. */
+export async function timeCalls({ decide, traffic, allowed }: Workload, roundMs: number): Promise<number> {
+  const timerMs = timerCostMs();
+  const end = performance.now() + roundMs;
+  let spentMs = 0;
+  let calls = 0;
+  let stop: number;
+  do {
+    const keys = traffic();
+    const start = performance.now();
+    const answer = decide(keys, 0, keys.length);
+    const allowedCalls = typeof answer === 'number' ? answer : await answer;
+    stop = performance.now();
+    spentMs += stop - start - timerMs;
+    calls += keys.length;
+    checkAnswers(allowed, allowedCalls, keys.length);
+  } while (stop < end);
+  return (spentMs * 1e6) / calls;
+}
+
+export type Garbage = Record<'bytesPerCall' | 'collectionsPerMillion', number>;
+
+/** What about `calls` calls allocate. */
+export async function countGarbage({ decide, traffic, allowed }: Workload, calls: number): Promise<Garbage> {
+  const meter = new AllocationMeter();
+  let bytes = 0;
+  let collections = 0;
+  let made = 0;
+  while (made < calls) {
+    const keys = traffic();
+    meter.start();
+    const answer = decide(keys, 0, keys.length);
+    const allowedCalls = typeof answer === 'number' ? answer : await answer;
+    const allocation = meter.stop();
+    bytes += allocation.bytes;
+    collections += allocation.collections;
+    made += keys.length;
+    checkAnswers(allowed, allowedCalls, keys.length);
+  }
+  return { bytesPerCall: bytes / made, collectionsPerMillion: (collections * 1e6) / made };
+}
