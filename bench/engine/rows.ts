@@ -64,13 +64,13 @@ function againstPeers(id: string, title: string, calls: Calls, ...ratios: number
 
 function garbage(id: string, title: string, subjects: Subjects, calls: Calls): Row {
   const jobs = jobsFor(subjects, (subject) => ({ measure: 'garbage', subject, calls }));
-  // The smallest object is 16 bytes, so a figure that rounds to 0 is no object a call.
-  const targets: Target[] = [{ of: Object.keys(subjects), figure: 'bytesPerCall', atMost: 0, rounded: true }];
+  // No garbage, but for the meter's noise. One boxed number in 64 calls would be 0.25.
+  const targets: Target[] = [{ of: Object.keys(subjects), figure: 'bytesPerCall', atMost: 0.1 }];
   return { id: `garbage-${id}`, title: `Garbage: ${title}`, jobs, targets, maxRounds: 5 };
 }
 
 function sparse(perSecond: number): Row {
-  const subjects = { ...bucket, ...libraries(['fast-ratelimit', '@joint-ops/hitlimit', 'limiter']) };
+  const subjects = { ...bucket, ...libraries([FLOOR, 'fast-ratelimit', '@joint-ops/hitlimit', 'limiter']) };
   return {
     id: `sparse-${perSecond}`,
     title: `64 reused keys at ${perSecond.toLocaleString('en-US')} calls a second, with the event loop turning`,
@@ -199,8 +199,12 @@ export const ROWS: readonly Row[] = [
   },
   {
     id: 'garbage-control',
-    title: 'Garbage: a control that makes a decision object for each call',
-    jobs: jobsFor(own('token-bucket', 'check'), (subject) => ({ measure: 'garbage', subject, calls: FEW })),
+    title: 'Garbage: controls, of which one makes an object for each call and one makes nothing',
+    jobs: jobsFor({ ...own('token-bucket', 'check'), ...libraries([FLOOR]) }, (subject) => ({
+      measure: 'garbage',
+      subject,
+      calls: FEW,
+    })),
     targets: [{ of: ['token-bucket check'], figure: 'bytesPerCall', atLeast: 16 }],
     maxRounds: 5,
   },

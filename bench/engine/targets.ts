@@ -21,8 +21,6 @@ export type Target = {
   readonly against?: readonly string[];
   /** Default `ns`. */
   readonly figure?: Figure;
-  /** The figure is rounded to a whole number first. */
-  readonly rounded?: boolean;
   /** An aim beyond what is promised. */
   readonly goal?: boolean;
 } & ({ readonly atLeast: number } | { readonly atMost: number });
@@ -51,7 +49,7 @@ export function judge(target: Target, measured: ReadonlyMap<string, Figures>): V
 function valueFor(target: Target, subject: string, measured: ReadonlyMap<string, Figures>): number | null {
   const { against, figure = 'ns' } = target;
   const read = (name: string): number => (measured.get(name) as Figures)[figure];
-  if (against === undefined) return target.rounded ? Math.round(read(subject)) : read(subject);
+  if (against === undefined) return read(subject);
   if (!against.every((name) => measured.has(name))) return null;
   const cost = (name: string): number => (figure === 'perSecond' ? 1 / read(name) : read(name));
   const ratio = cost(subject) / Math.min(...against.map(cost));
