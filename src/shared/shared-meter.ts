@@ -176,8 +176,9 @@ export class SharedMeter extends Meter {
   }
 
   private mayAdd(cost: number): boolean {
-    // Under 'deny' even a look must know whether there is room.
-    return this.metered && !this.unknown && cost <= this.capacity && (cost > 0 || this.settings.whenFull === 'deny');
+    if (!this.metered || this.unknown) return false;
+    // Under 'deny' every answer depends on whether there is room.
+    return this.settings.whenFull === 'deny' || (cost > 0 && cost <= this.capacity);
   }
 
   /** When every place is claimed, the shard to visit before a new key is decided. */

@@ -1,0 +1,77 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { createSharedLimiter } from 'rateshield/shared';
+import { newBoard, PER_KEY, race, resultOf, start } from './threads.js';
+
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+
+// Nothing refills or rolls over while a test runs.
+const still = (algorithm, limit) =>
+  algorithm === 'token-bucket'
+    ? { limit: Math.ceil(limit / 80), burst: limit, window: '400d' }
+    : { algorithm, limit, window: '400d' };
+const ALGORITHMS = ['token-bucket', 'fixed-window', 'sliding-window', 'sliding-log'];
+
+for (const algorithm of ALGORITHMS) {
+  test(`${algorithm}: six threads on one key get each remaining count once`, async () => {
+    const limit = 200_000;
+    const limiter = createSharedLimiter(still(algorithm, limit));
+    const results = await race('oneKey', [limiter], newBoard());
+    const seen = Int32Array.from(results.flatMap((result) => result.seen)).sort();
+    assert.equal(seen.length, limit);
+    assert.ok(seen.every((remaining, index) => remaining === index));
+    assert.equal(limiter.stats().allowed, limit);
+    assert.equal(limiter.stats().denied, 6);
+
+    const handovers = sum(results.map(({ seen }) => seen.filter((n, i) => i > 0 && seen[i - 1] !== n + 1).length));
+    assert.ok(handovers > 0, 'the threads were interleaved');
+    assert.ok(sum(results.map((result) => result.sleeps)) > 0, 'a thread slept on a held lock');
+  });
+
+  test(`${algorithm}: six threads that create the same keys give each one allowance`, async () => {
+    const keys = 5000;
+    const limiter = createSharedLimiter({ ...still(algorithm, 2), maxKeys: keys });
+    const board = newBoard(keys);
+    const won = await race('newKeys', [limiter], board, { keys });
+    assert.deepEqual(new Set(board.subarray(PER_KEY)), new Set([2]));
+    assert.ok(won.filter((count) => count > 0).length > 2, `more than two threads won keys: ${won}`);
+    assert.equal(limiter.stats().keys, keys);
+    assert.equal(limiter.stats().evicted, 0);
+  });
+}
+
+test('a flood from six threads keeps to maxKeys, and forgives no throttled key', async () => {
+  const limiter = createSharedLimiter({ ...still('fixed-window', 5), maxKeys: 2000 });
+  assert.equal(limiter.allow('throttled', 5), true);
+  await race('flood', [limiter], newBoard(), { calls: 20_000 });
+  const { keys, evicted, allowed } = limiter.stats();
+  assert.deepEqual({ keys, evicted, allowed }, { keys: 2000, evicted: 118_001, allowed: 120_001 });
+  assert.equal(limiter.allow('throttled'), false);
+});
+
+test('tenant and global limits hold together across threads, in either order of members', async () => {
+  const [keys, perTenant, inAll] = [50, 1100, 50_000];
+  const tenant = createSharedLimiter(still('sliding-window', perTenant));
+  const total = createSharedLimiter(still('token-bucket', inAll));
+  const board = newBoard(keys);
+  await race('gate', [tenant, total], board, { keys, calls: 20_000 });
+  const admitted = board.subarray(PER_KEY);
+  assert.equal(sum(admitted), inAll);
+  for (let key = 0; key < keys; key++) assert.equal(tenant.check(key, 0).remaining, perTenant - admitted[key]);
+});
+
+test('waiters in several threads are all served', async () => {
+  const limiter = createSharedLimiter({ limit: 200, window: '1s', burst: 5 });
+  const served = await race('wait', [limiter], newBoard(), { calls: 20 }, 3);
+  assert.equal(served.flat().length, 60);
+  assert.equal(limiter.stats().allowed, 60);
+});
+
+test("another thread's update keeps usage, and reaches this thread's waiters", async () => {
+  const limiter = createSharedLimiter(still('fixed-window', 10));
+  limiter.allow('key', 10);
+  const waiting = limiter.wait('key');
+  await resultOf(start('update', [limiter], newBoard(), { changes: { limit: 100 } }));
+  assert.equal((await waiting).remaining, 89);
+  assert.equal(limiter.policies[0].limit, 100);
+});
