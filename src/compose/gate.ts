@@ -1,4 +1,5 @@
 import { checkCost, checkKey, checkOut, checkSignal } from '../core/checks.js';
+import { isInjected } from '../core/clock.js';
 import { createDecision, type Decision } from '../core/decision.js';
 import { RateShieldError } from '../core/errors.js';
 import type { QueueSettings } from '../core/settings.js';
@@ -21,10 +22,7 @@ export class CombinedGate extends Front implements Gate {
 
   constructor(name: string, seats: readonly MemberSeat[], maxKeyLength: number, queue: QueueSettings) {
     // Waiters are timed on an injected clock if a member has one.
-    super(
-      queue,
-      seats.map((seat) => seat.member.settings.clock).find((clock) => clock !== undefined && !clock.system),
-    );
+    super(queue, seats.map((seat) => seat.member.settings.clock).find(isInjected));
     this.name = name;
     this.backend = seats.some((seat) => seat.member.backend === 'shared') ? 'shared' : 'memory';
     this.maxKeyLength = maxKeyLength;

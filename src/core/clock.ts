@@ -8,10 +8,6 @@ export interface Clock {
   now(): number;
   /** Calls `wake` after `delayMs` on this clock, and returns a function that cancels. Default: `setTimeout`. */
   schedule?(delayMs: number, wake: () => void): () => void;
-  /** @internal Marks `preciseClock`, which limiters read without boxing a number. */
-  readonly system?: true;
-  /** @internal A manual clock knows of its own steps back, even those that no call saw. */
-  readonly steady?: SteadyTime;
 }
 
 export interface ManualClock extends Clock {
@@ -21,17 +17,33 @@ export interface ManualClock extends Clock {
   set(ms: number): void;
 }
 
+/** What rateshield's own clocks tell limiters. It is kept on `now`, so that a copy with another `now` loses it. */
+interface Marks {
+  /** Marks `preciseClock`, which limiters read without boxing a number. */
+  readonly system?: true;
+  /** A manual clock knows of its own steps back, even those that no call saw. */
+  readonly steady?: SteadyTime;
+}
+
+/** Whether `clock` is the user's, and not the system's in one of its two forms. */
+export function isInjected(clock: Clock | undefined): clock is Clock {
+  return clock !== undefined && (clock.now as Marks).system !== true;
+}
+
+export function steadyTimeOf(clock: Clock | undefined): SteadyTime | undefined {
+  return (clock?.now as Marks | undefined)?.steady;
+}
+
 let systemTime: SystemTime | undefined;
 
+function systemNow(): number {
+  systemTime ??= new SystemTime();
+  systemTime.read();
+  return systemTime.now / 1000;
+}
+
 /** The default clock, read afresh on every call. */
-export const preciseClock: Clock = {
-  system: true,
-  now(): number {
-    systemTime ??= new SystemTime();
-    systemTime.read();
-    return systemTime.now / 1000;
-  },
-};
+export const preciseClock: Clock = { now: /* @__PURE__ */ Object.assign(systemNow, { system: true } satisfies Marks) };
 
 /** A clock that moves only when told to, for tests and replays. */
 export function manualClock(startMs: number = 0): ManualClock {
@@ -46,25 +58,27 @@ export function manualClock(startMs: number = 0): ManualClock {
 
   function set(ms: number): void {
     checkTime('time', ms);
+    // Whole microseconds, so that many small moves do not drift.
+    const targetMs = Math.round(ms * 1000) / 1000;
     for (let alarm = alarms.first; alarm !== undefined; alarm = alarms.first) {
       const dueMs = Math.round(nowMs * 1000 + alarm.priority - steady.now) / 1000;
-      if (dueMs > Math.round(ms * 1000) / 1000) break;
+      if (dueMs > targetMs) break;
       moveTo(dueMs);
       alarms.remove(alarm);
       alarm.item();
     }
-    moveTo(ms);
+    moveTo(targetMs);
   }
 
   set(startMs);
   return {
-    steady,
     set,
-    now: (): number => nowMs,
+    now: Object.assign((): number => nowMs, { steady } satisfies Marks),
     advance(ms: number): void {
       if (typeof ms !== 'number' || !(ms >= 0)) {
         throw invalid('RATESHIELD_INVALID_TIME', 'ms', ms, 'Advance by 0 or more; use set() to step back.');
       }
+      steady.forgetSteps();
       set(nowMs + ms);
     },
     schedule(delayMs: number, wake: () => void): () => void {

@@ -38,7 +38,7 @@ function parseText(name: string, value: string): number {
     const match = term.exec(text);
     if (match === null) return Number.NaN;
     const [, amount, unit] = match;
-    if (/^(M|[Mm]o|[Mm]onths?|[Yy]|[Yy]ears?)$/.test(unit)) {
+    if (unit === 'M' || /^(mos?|months?|y|yrs?|years?)$/i.test(unit)) {
       throw invalidOption(name, value, 'Months and years vary in length: write days ("30d"), or "m" for minutes.');
     }
     const unitMs = UNITS.find(([spelling]) => spelling.test(unit))?.[1] ?? Number.NaN;

@@ -18,23 +18,32 @@ export class SteadyTime {
   /** Whole microseconds since the Unix epoch. */
   now: number = Number.NaN;
   private reading: number = Number.NaN;
+  /** The reading before the last step back, and the highest before any. */
   private beforeStep: number = Number.NaN;
+  private highest: number = Number.NaN;
 
   constructor() {
     // NaN first makes V8 keep these as doubles, which it overwrites in place without allocating.
     this.now = 0;
     this.reading = 0;
-    this.beforeStep = 0;
+    this.forgetSteps();
   }
 
   observe(ms: number): void {
     const reading = Math.round(ms * 1000);
     if (reading < this.reading) {
       this.beforeStep = this.reading;
+      this.highest = Math.max(this.highest, this.reading);
     } else {
-      const caughtUp = this.reading < this.beforeStep && reading >= this.beforeStep;
-      this.now += reading - (caughtUp ? this.beforeStep : this.reading);
+      const passed = reading >= this.highest ? this.highest : this.beforeStep;
+      this.now += reading - (reading >= passed ? Math.max(passed, this.reading) : this.reading);
     }
     this.reading = reading;
+  }
+
+  /** For a clock that knows its next move to be time passing, and not a jump. */
+  forgetSteps(): void {
+    this.beforeStep = 0;
+    this.highest = 0;
   }
 }

@@ -54,8 +54,9 @@ export class SystemTime {
     } else if (this.hrtime === undefined) {
       this.raw = Math.floor(performance.now() * 1000);
     } else {
-      const pair = this.hrtime();
-      this.raw = pair[0] * 1_000_000 + ((pair[1] / 1000) | 0);
+      // Destructured, V8 does away with the array; indexed, it allocates it.
+      const [seconds, nanoseconds] = this.hrtime();
+      this.raw = seconds * 1_000_000 + ((nanoseconds / 1000) | 0);
     }
   }
 
@@ -74,7 +75,9 @@ export class SystemTime {
     if (!wasFaked && !this.faked) return;
     this.sample();
     // What fake timers have been advanced by since they were installed has passed; real ones just resume.
-    if (this.faked) this.now = this.raw < ELAPSED_BELOW ? this.now + this.raw : Math.max(this.now, this.raw);
+    if (this.faked && this.raw < ELAPSED_BELOW) this.now += this.raw;
+    // A date has no fraction of a millisecond, so ours is kept.
+    else if (this.faked) this.now = Math.max(this.now, this.raw + (this.now % 1000));
     this.origin = this.now - this.raw;
   }
 }

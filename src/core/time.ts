@@ -1,4 +1,4 @@
-import type { Clock } from './clock.js';
+import { type Clock, isInjected, steadyTimeOf } from './clock.js';
 import { checkTime, SteadyTime } from './steady-time.js';
 import { SystemTime } from './system-time.js';
 
@@ -27,6 +27,7 @@ export class Time {
 
   private readonly clock: Clock | undefined;
   private readonly steady: SteadyTime;
+  private readonly manual: boolean;
   /** How far a manual clock had stepped back before this time began. */
   private readonly skew: number;
   private canShare: boolean;
@@ -38,9 +39,11 @@ export class Time {
 
   constructor(clock: Clock | undefined) {
     this.clock = clock;
-    this.system = clock === undefined || clock.system ? new SystemTime() : undefined;
-    this.steady = clock?.steady ?? new SteadyTime();
-    this.skew = clock?.steady ? Math.round(clock.now() * 1000) - clock.steady.now : 0;
+    const manual = steadyTimeOf(clock);
+    this.system = isInjected(clock) ? undefined : new SystemTime();
+    this.steady = manual ?? new SteadyTime();
+    this.manual = manual !== undefined;
+    this.skew = manual === undefined ? 0 : Math.round((clock as Clock).now() * 1000) - manual.now;
     this.canShare = clock === undefined;
     this.now = 0;
   }
@@ -71,7 +74,7 @@ export class Time {
 
   private readInjected(clock: Clock): void {
     const ms = clock.now();
-    if (clock.steady === undefined) {
+    if (!this.manual) {
       checkTime('clock reading', ms);
       this.steady.observe(ms);
     }

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { checkCost, checkOptionNames, checkOut, checkSignal, functionOption, wholeOption } from '../core/checks.js';
-import { type Clock, clockOption, preciseClock } from '../core/clock.js';
+import { type Clock, clockOption, isInjected, preciseClock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import { invalidOption } from '../core/errors.js';
 import { type LimiterSettings, limiterSettings } from '../core/settings.js';
@@ -91,7 +91,7 @@ export function attachLimiter(handle: SharedHandle, options: AttachOptions = {})
 
 function clockKind(clock: Clock | undefined): Plan['clock'] {
   if (clock === undefined) return 'default';
-  return clock.system ? 'precise' : 'injected';
+  return isInjected(clock) ? 'injected' : 'precise';
 }
 
 function shardsOption(value: number | undefined, maxKeys: number): number {
