@@ -27,7 +27,7 @@ export class Seat<M extends Limit = Limit> {
   readonly state: Decision = createDecision();
   /** Whether the last key here was unknown, and shares one allowance with all such keys. */
   pooled: boolean = false;
-  private readonly key: Mapping['key'];
+  readonly key: Mapping['key'];
   private readonly cost: Mapping['cost'];
 
   constructor(name: string, member: M, { key, cost }: Mapping) {

@@ -11,6 +11,7 @@ export type ErrorCode =
   | 'RATESHIELD_DEADLINE'
   | 'RATESHIELD_QUEUE_FULL'
   | 'RATESHIELD_CLOSED'
+  | 'RATESHIELD_UNAVAILABLE'
   | 'RATESHIELD_LOCK_TIMEOUT';
 
 /** Every error that rateshield raises. Match on `code`; the message is for people and may change. */

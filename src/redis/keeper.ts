@@ -1,0 +1,206 @@
+import { AbortWatch } from '../compose/abort-watch.js';
+import type { Ask } from '../compose/door.js';
+import { showQueue } from '../compose/least-wait.js';
+import type { Hold } from '../compose/member.js';
+import { memberStates, summarize } from '../compose/seat.js';
+import { createDecision, type Decision } from '../core/decision.js';
+import type { AsyncPermit } from '../core/types.js';
+import type { Call } from './channel.js';
+import { decideLocally, plainWaitMs } from './fallback.js';
+import { Ledger } from './ledger.js';
+import { ignore, Link } from './link.js';
+import { type Charge, toAsyncPermit } from './permit.js';
+import { Field, Op, type Reply } from './protocol.js';
+import { RefusalCache } from './refusal-cache.js';
+import { type RedisSeat, type Request, SKIP, Want } from './request.js';
+import { Tally } from './tally.js';
+
+/** A decision that is under way. */
+class Pending implements Call {
+  aborted: boolean = false;
+  /** For the refusal cache, from before the call was sent. */
+  askedAt: number = 0;
+  reliefs: number = 0;
+  op: Op = Op.Look;
+
+  constructor(
+    private readonly keeper: Keeper,
+    readonly request: Request,
+    /** False for a call of cost 0, which only looks. */
+    readonly counted: boolean,
+    readonly out: Decision | undefined,
+    readonly signal: AbortSignal | undefined,
+    readonly resolve: (value: unknown) => void,
+    readonly reject: (error: unknown) => void,
+  ) {}
+
+  answered(reply: Reply, at: number): number {
+    return this.keeper.read(this, reply, at);
+  }
+
+  failed(): void {
+    this.keeper.fallBack(this);
+  }
+
+  ranLate(): void {
+    if (this.op === Op.Hold) void this.keeper.ledger.release(this.request);
+  }
+}
+
+/** Makes the all-or-nothing decision over members in Redis, as one call of a batch. */
+export class Keeper {
+  readonly link: Link;
+  readonly ledger: Ledger;
+  readonly tally: Tally = new Tally();
+  private readonly refusals: RefusalCache | undefined;
+  private readonly aborts: AbortWatch<Pending>;
+  private readonly charges: WeakMap<AsyncPermit, Charge> = new WeakMap();
+  private readonly scratch: Decision = createDecision();
+  /** What Redis would say of a call that leaves every member out. */
+  private readonly emptyReply: Reply;
+
+  /** `solo` is true for the gate of one that stands behind a limiter's own calls. */
+  constructor(
+    name: string,
+    readonly seats: readonly RedisSeat[],
+    private readonly solo: boolean,
+  ) {
+    const members = seats.map((seat) => seat.member);
+    this.link = new Link(name, members);
+    this.ledger = new Ledger(seats, this.link);
+    const rates = members.filter((member) => member.leaseMs === 0);
+    const keepMs = rates.length === 0 ? 0 : Math.min(...rates.map((member) => member.cacheRefusalsMs));
+    this.refusals = keepMs > 0 ? new RefusalCache(seats, keepMs) : undefined;
+    this.emptyReply = new Array(seats.length * Field.HoldLength).fill(0);
+    this.aborts = new AbortWatch((calls, reason) => {
+      for (const call of calls) {
+        call.aborted = true;
+        call.reject(reason);
+      }
+    });
+  }
+
+  /** Decides a call, and settles its promise. Throws, having sent nothing, if an injected clock does. */
+  decide(
+    request: Request,
+    counted: boolean,
+    out: Decision | undefined,
+    signal: AbortSignal | undefined,
+    resolve: (value: never) => void,
+    reject: (error: unknown) => void,
+  ): void {
+    const { want } = request;
+    const call = new Pending(this, request, counted, out, signal, resolve as (value: unknown) => void, reject);
+    if (this.refusals !== undefined && want !== Want.Tried) {
+      call.askedAt = this.refusals.now();
+      call.reliefs = this.refusals.reliefs();
+      if (this.refusals.recall(request, call.askedAt)) {
+        this.conclude(call, undefined, false);
+        return;
+      }
+    }
+
+    let args = '';
+    let needsRedis = false;
+    // A call that may be aborted on its way needs a receipt, so that it can be undone.
+    call.op = want >= Want.Permit || signal !== undefined ? Op.Hold : Op.Take;
+    for (const { arg, reason } of request.parts) {
+      args += `,${arg}`;
+      if (arg !== SKIP) needsRedis = true;
+      if (reason !== null) call.op = Op.Look;
+    }
+    if (!needsRedis) {
+      this.read(call, this.emptyReply, 0);
+      return;
+    }
+    if (signal !== undefined) this.aborts.add(signal, call);
+    this.link.send(call, request.tag, request.names, `,${call.op}${args}`);
+  }
+
+  /** Gives back all that a waiter's permit took. */
+  undo(permit: AsyncPermit): void {
+    this.giveBack(this.charges.get(permit));
+  }
+
+  read(call: Pending, reply: Reply, at: number): number {
+    const { seats } = this;
+    const { request, op } = call;
+    const step = op === Op.Hold ? Field.HoldLength : Field.Length;
+    let allowed = true;
+    for (let i = 0; i < seats.length; i++) {
+      const { state } = seats[i];
+      const { terms, reason: known } = request.parts[i];
+      const start = at + i * step;
+      const refused = reply[start + Field.Refused] === 1 && (known === null || known === 'queued');
+      const reason = refused ? terms.refusal : known;
+      state.allowed = reason === null;
+      state.reason = reason;
+      state.retryAfterMs = plainWaitMs(reason);
+      terms.describe(state, reply, start, request.ask.costs[i], reason);
+      if (reason !== null) allowed = false;
+    }
+    if (!allowed && request.want !== Want.Tried) this.refusals?.keep(request, call.askedAt, call.reliefs);
+    this.conclude(call, allowed && op === Op.Hold ? this.ledger.open(request, reply, at) : undefined, false);
+    return at + seats.length * step;
+  }
+
+  fallBack(call: Pending): void {
+    const { request } = call;
+    const holds: Hold[] | undefined = request.want >= Want.Permit ? [] : undefined;
+    try {
+      if (!call.aborted) decideLocally(this.seats, request, holds);
+    } catch (error) {
+      // An injected clock has failed.
+      call.aborted = true;
+      call.reject(error);
+    }
+    const charged = holds !== undefined && !call.aborted && this.seats.every(({ state }) => state.allowed);
+    this.conclude(call, charged ? this.ledger.openLocal(request, holds) : undefined, true);
+  }
+
+  /** Answers the caller from the seats' states. */
+  private conclude(call: Pending, charge: Charge | undefined, degraded: boolean): void {
+    const { seats } = this;
+    const { want, ask } = call.request;
+    if (call.signal !== undefined) this.aborts.remove(call.signal, call);
+    if (call.aborted) {
+      this.giveBack(charge);
+      return;
+    }
+    if (want !== Want.Tried) {
+      for (let i = 0; i < seats.length; i++) showQueue(seats[i].member, ask.keys[i], ask.costs[i], seats[i].state);
+    }
+    const decision = want === Want.Boolean ? this.scratch : (call.out ?? createDecision());
+    summarize(decision, seats);
+    if (this.solo) decision.limitedBy = null;
+    else if (want >= Want.Decision) decision.members = memberStates(seats);
+    if (degraded || decision.degraded) decision.degraded = degraded;
+    // A waiter's tries are not denials: it is counted once, when it is served or rejected.
+    if (want === Want.Tried ? decision.allowed : call.counted) this.count(ask, decision, degraded);
+
+    if (want < Want.Permit) {
+      call.resolve(want === Want.Boolean ? decision.allowed : decision);
+      return;
+    }
+    const permit = toAsyncPermit(decision, charge, (actual) => seats.map((seat) => seat.costFor(ask.key, actual)));
+    if (want === Want.Permit) {
+      call.resolve(permit);
+      return;
+    }
+    if (charge !== undefined) this.charges.set(permit, charge);
+    call.resolve({ permit: decision.allowed ? permit : undefined, states: seats.map(({ state }) => ({ ...state })) });
+  }
+
+  private count({ costs }: Ask, { allowed, reason }: Decision, degraded: boolean): void {
+    this.tally.count(reason, degraded);
+    for (let i = 0; i < this.seats.length; i++) {
+      const { member, state } = this.seats[i];
+      if (allowed ? costs[i] > 0 : !state.allowed) member.tally.count(state.reason, degraded);
+    }
+  }
+
+  private giveBack(charge: Charge | undefined): void {
+    void charge?.release();
+    Promise.resolve(charge?.settle(this.seats.map(() => 0))).catch(ignore);
+  }
+}

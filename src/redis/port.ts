@@ -1,0 +1,65 @@
+// The little that is needed of ioredis, iovalkey and node-redis, behind one shape.
+import { invalidOption } from '../core/errors.js';
+import type { Script } from './script.js';
+
+/** A client of ioredis, iovalkey or node-redis, for one server, Sentinel or a Cluster. */
+export type RedisClient = { evalsha: (...args: never[]) => unknown } | { evalSha: (...args: never[]) => unknown };
+
+export interface Port {
+  readonly isCluster: boolean;
+  runCached(script: Script, keys: string[], argument: string): Promise<unknown>;
+  /** Sends the script's text, which also caches it on the node that holds the keys. */
+  run(script: Script, keys: string[], argument: string): Promise<unknown>;
+  /** Makes the client look its server up again, where it would otherwise stay with a demoted one. */
+  reconnect(): void;
+}
+
+interface IoRedis {
+  readonly isCluster: boolean;
+  readonly status: string;
+  evalsha(sha: string, count: number, keys: string[], argument: string): Promise<unknown>;
+  eval(text: string, count: number, keys: string[], argument: string): Promise<unknown>;
+  disconnect(reconnect: boolean): void;
+}
+
+interface NodeRedis {
+  readonly isReady: boolean;
+  evalSha(sha: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
+  eval(text: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
+  sendCommand(args: string[]): Promise<unknown>;
+  listenerCount(event: string): number;
+}
+
+function ioRedisPort(client: IoRedis): Port {
+  return {
+    isCluster: client.isCluster,
+    runCached: ({ sha }, keys, argument) => client.evalsha(sha, keys.length, keys, argument),
+    run: ({ text }, keys, argument) => client.eval(text, keys.length, keys, argument),
+    reconnect(): void {
+      if (!client.isCluster && client.status === 'ready') client.disconnect(true);
+    },
+  };
+}
+
+function nodeRedisPort(client: NodeRedis): Port {
+  const isCluster = 'getSlotMaster' in client;
+  const hasOneConnection = !isCluster && !('getMasterNode' in client) && !('totalClients' in client);
+  return {
+    isCluster,
+    runCached: ({ sha }, keys, argument) => client.evalSha(sha, { keys, arguments: [argument] }),
+    run: ({ text }, keys, argument) => client.eval(text, { keys, arguments: [argument] }),
+    reconnect(): void {
+      // It has no call for this, but reconnects when the server hangs up, with an error event that must be heard.
+      if (!hasOneConnection || !client.isReady || client.listenerCount('error') === 0) return;
+      client.sendCommand(['QUIT']).catch(() => {});
+    },
+  };
+}
+
+export function openPort(client: unknown): Port {
+  if (typeof (client as IoRedis | undefined)?.evalsha === 'function') return ioRedisPort(client as IoRedis);
+  if (typeof (client as NodeRedis | undefined)?.evalSha === 'function') return nodeRedisPort(client as NodeRedis);
+  // A string here is likely a URL with a password, so it is not quoted.
+  const shown = typeof client === 'string' ? '…' : client;
+  throw invalidOption('client', shown, 'Pass a client made by ioredis, iovalkey or node-redis.');
+}

@@ -1,0 +1,39 @@
+import { createHash } from 'node:crypto';
+import { BATCH } from './lua/batch.js';
+import { EXACT } from './lua/exact.js';
+import { FIXED_WINDOW } from './lua/fixed-window.js';
+import { LEASES } from './lua/leases.js';
+import { RECORD } from './lua/record.js';
+import { SLIDING_LOG } from './lua/sliding-log.js';
+import { SLIDING_WINDOW } from './lua/sliding-window.js';
+import { TOKEN_BUCKET } from './lua/token-bucket.js';
+import type { KindLetter } from './protocol.js';
+
+export interface Script {
+  readonly text: string;
+  readonly sha: string;
+}
+
+const KINDS: Record<KindLetter, string> = {
+  b: TOKEN_BUCKET,
+  f: FIXED_WINDOW,
+  h: FIXED_WINDOW,
+  w: SLIDING_WINDOW,
+  l: SLIDING_LOG,
+  i: LEASES,
+};
+
+const scripts = new Map<string, Script>();
+
+/** The script for some kinds of limit. It holds no others, because Redis defines its functions anew on every run. */
+export function scriptFor(letters: readonly KindLetter[]): Script {
+  const kinds = [...new Set(letters)].sort();
+  let script = scripts.get(kinds.join(''));
+  if (script === undefined) {
+    const table = kinds.map((letter) => `${letter} = (function()${KINDS[letter]}end)()`).join(',\n');
+    const text = `${EXACT}${RECORD}\nlocal kinds = {\n${table}\n}\n${BATCH}`;
+    script = { text, sha: createHash('sha1').update(text).digest('hex') };
+    scripts.set(kinds.join(''), script);
+  }
+  return script;
+}
