@@ -1,0 +1,145 @@
+// Limiters and gates that share members, with ledgers beside them. Every admission is checked as it happens.
+import assert from 'node:assert/strict';
+import { combine, createInFlight, createLimiter, manualClock } from 'rateshield';
+import { Ledger, SlotLedger } from './ledger.js';
+
+/** The members behind each way in. A door of one member is that limiter itself. */
+export const DOORS = {
+  tenant: { tenant: {} },
+  total: { total: { key: 'all' } },
+  both: { tenant: {}, total: { key: 'all' } },
+  other: { total: { key: 'all' }, second: {} },
+  requests: { second: { cost: 1 }, tenant: {} },
+  vendor: { second: { key: 'all', cost: 1 }, total: { key: 'all' } },
+  running: { tenant: {}, total: { key: 'all' }, slots: { key: 'all' } },
+  perKey: { slots: {}, total: { key: 'all' } },
+};
+
+export class World {
+  clock = manualClock();
+  /** Every call of `wait`, in order. Each gains `servedAt` or `error`. */
+  waits = [];
+  /** Every admission, in order. */
+  grants = [];
+  #members = {};
+  #gates = {};
+  #failure;
+
+  constructor({ slots, ...rates }) {
+    const { clock } = this;
+    for (const [name, rate] of Object.entries(rates)) {
+      this.#members[name] = { limiter: createLimiter({ ...rate, clock }), ledger: new Ledger(rate) };
+    }
+    this.#members.slots = { limiter: createInFlight({ ...slots, clock }), ledger: new SlotLedger(slots) };
+    for (const [door, seats] of Object.entries(DOORS)) {
+      const members = Object.entries(seats).map(([name, seat]) => [name, { ...seat, limiter: this.limiter(name) }]);
+      this.#gates[door] = members.length === 1 ? this.limiter(door) : combine(Object.fromEntries(members));
+    }
+  }
+
+  limiter(name) {
+    return this.#members[name].limiter;
+  }
+
+  get pending() {
+    return this.waits.filter((call) => call.servedAt === undefined && call.error === undefined);
+  }
+
+  acquire(request) {
+    const call = this.#call(request);
+    const permit = this.#gates[call.door].acquire(call.key, call.cost);
+    if (permit.allowed) {
+      assert.ok(!this.pending.some((waiter) => inOneQueue(waiter, call)), 'jumped the queue');
+      this.#grant(call, permit);
+    } else if (permit.reason === 'queued') {
+      assert.ok(this.pending.length > 0, 'refused for a queue that is not there');
+    } else {
+      assert.ok(this.#mayBeRefused(call), 'refused a call that fits');
+    }
+  }
+
+  wait({ maxWaitMs, ...request }) {
+    const call = { ...this.#call(request), maxWaitMs, at: this.clock.now(), controller: new AbortController() };
+    this.waits.push(call);
+    const served = (permit) => {
+      const first = this.pending.find((waiter) => inOneQueue(waiter, call));
+      call.servedAt = this.clock.now();
+      assert.equal(first, call, 'served out of order');
+      assert.ok(!call.controller.signal.aborted, 'served after its abort');
+      assert.ok(call.servedAt - call.at <= (maxWaitMs ?? Infinity), 'served after its deadline');
+      this.#grant(call, permit);
+    };
+    this.#gates[call.door]
+      .wait(call.key, { cost: call.cost, maxWaitMs, signal: call.controller.signal })
+      .then(served, (error) => Object.assign(call, { error }))
+      .catch((failure) => {
+        this.#failure ??= failure;
+      });
+  }
+
+  settle(grant, actual) {
+    if (!grant.settled) for (const { hold, seat } of grant.holds) hold.settle?.(seat.cost ?? actual, this.clock.now());
+    grant.settled = true;
+    grant.permit.settle(actual);
+  }
+
+  release(grant) {
+    if (!grant.released) for (const { hold } of grant.holds) hold.release?.();
+    grant.released = true;
+    grant.permit.release();
+  }
+
+  update(name, changes) {
+    this.#members[name].ledger.update(changes, this.clock.now());
+    this.limiter(name).update(changes);
+  }
+
+  /** Lets promises resolve, and checks that whoever still waits has a reason to. */
+  async rest() {
+    for (let turn = 0; turn < 3; turn++) await undefined;
+    if (this.#failure !== undefined) throw this.#failure;
+    const { pending } = this;
+    const heads = pending.filter((call) => pending.find((other) => inOneQueue(other, call)) === call);
+    // One that fits may stand behind one that does not, but only if a chain of shared members links the two.
+    const excused = new Set(heads.filter((call) => this.#mayBeRefused(call)));
+    for (const ahead of excused) for (const call of heads) if (shareMember(call, ahead)) excused.add(call);
+    assert.equal(excused.size, heads.length, `stranded a waiter at ${this.clock.now()} ms`);
+    for (const { at, maxWaitMs = Infinity } of pending) assert.ok(this.clock.now() < at + maxWaitMs, 'overdue');
+  }
+
+  /** A millisecond at a time, so that each waiter is seen at the moment it is served. */
+  async advance(ms) {
+    for (let i = 0; i < ms; i++) {
+      this.clock.advance(1);
+      await this.rest();
+    }
+  }
+
+  #call({ door, key, cost }) {
+    const asks = Object.entries(DOORS[door]).map(([name, seat]) => {
+      return { seat, ledger: this.#members[name].ledger, key: seat.key ?? key, cost: seat.cost ?? cost };
+    });
+    return { door, key: door === 'total' ? 'all' : key, cost, asks };
+  }
+
+  #mayBeRefused({ asks }) {
+    return asks.some(({ ledger, key, cost }) => !ledger.exact || !ledger.fits(key, cost, this.clock.now()));
+  }
+
+  #grant(call, permit) {
+    const now = this.clock.now();
+    assert.ok(permit.allowed);
+    for (const { ledger, key, cost } of call.asks)
+      assert.ok(ledger.fits(key, cost, now), `admitted too much at ${now}`);
+    const holds = call.asks.map(({ seat, ledger, key, cost }) => ({ seat, hold: ledger.charge(key, cost, now) }));
+    this.grants.push({ permit, holds, at: now });
+  }
+}
+
+function inOneQueue(a, b) {
+  return a.door === b.door && a.key === b.key;
+}
+
+function shareMember(a, b) {
+  return a.asks.some((x) => b.asks.some((y) => x.ledger === y.ledger && x.key === y.key));
+}
