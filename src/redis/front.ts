@@ -4,6 +4,7 @@ import { RemoteDoor } from '../compose/remote.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from '../compose/upstream.js';
 import { WaitingRoom } from '../compose/waiting-room.js';
 import { checkCost, checkOut, checkSignal } from '../core/checks.js';
+import { isInjected } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
@@ -34,7 +35,7 @@ export class RedisFront implements AsyncGate, HearsUpstream {
       new Promise((resolve, reject) =>
         keeper.decide(new Request(seats, ask, Want.Tried), true, undefined, undefined, resolve, reject),
       );
-    const clock = seats.map(({ member }) => member.settings.clock).find((own) => own !== undefined && !own.system);
+    const clock = seats.map(({ member }) => member.settings.clock).find(isInjected);
     this.name = name;
     this.maxKeyLength = maxKeyLength;
     this.#seats = seats;

@@ -4,6 +4,7 @@ import { Kind, Policy } from '../algorithms/policy.js';
 import { gauge, type State } from '../algorithms/state.js';
 import { Standing } from '../compose/member.js';
 import type { RemoteMember } from '../compose/remote.js';
+import { isInjected } from '../core/clock.js';
 import type { Decision, Reason } from '../core/decision.js';
 import { invalidOption } from '../core/errors.js';
 import { isMetered, type LimiterSettings, policyInfo, type RateSettings, updatedRate } from '../core/settings.js';
@@ -109,7 +110,7 @@ export class RateMember extends RedisMember {
     super(settings, redis, letterOf(rate), new LocalMeter(settings), combine);
     this.cacheRefusalsMs = cacheMs;
     this.poolsKeys = settings.unknownKeys === 'share';
-    this.time = clock === undefined || clock.system ? undefined : new Time(clock);
+    this.time = isInjected(clock) ? new Time(clock) : undefined;
     const policy = new Policy(rate, 0);
     this.terms = new RateTerms(this, rate, policy, [this.changeTo(policy)], 0);
   }
