@@ -3,11 +3,11 @@ import { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setImmediate as turn } from 'node:timers/promises';
-import type { Subject } from './subjects.js';
+import { SUBJECTS, type Subject } from './subjects.js';
 
 /** Few enough that the objects are still in the processor's cache, as a live request's are. */
 const BATCH = 100;
-const BATCHES = 100;
+const BATCHES = 200;
 const SETTLED = Promise.resolve();
 
 type Call = (...args: unknown[]) => unknown;
@@ -29,7 +29,7 @@ export async function prepareAlone(subject: Subject, middleware: unknown): Promi
   const socket = Object.assign(new PassThrough(), { remoteAddress: '127.0.0.1' }) as unknown as Socket;
   const call = middleware as Call;
   // Fastify's asynchronous hooks go on by settling, and the other middleware by calling `next`.
-  const settles = subject.usualName === '@fastify/rate-limit' && call.length === 2;
+  const settles = subject === SUBJECTS.Fastify && call.length === 2;
 
   return async () => {
     let elapsedMs = 0;

@@ -3,7 +3,11 @@ import { prepareAlone } from './alone.js';
 import { prepareLoad } from './load.js';
 import { SUBJECTS } from './subjects.js';
 
-const [mode, framework, variant] = process.argv.slice(2) as [string, string, 'bare' | 'rateshield' | 'usual'];
+const [mode, framework, variant] = process.argv.slice(2) as [
+  string,
+  string,
+  'bare' | 'fieldsOnly' | 'rateshield' | 'usual',
+];
 const subject = SUBJECTS[framework];
 const middleware = variant === 'bare' ? [] : [await subject[variant]()];
 const [round, fields] =

@@ -68,10 +68,11 @@ if (only !== 'alone' && spawnSync('wrk', ['--version']).error !== undefined) {
 
 if (only !== 'load') {
   const title = `The middleware alone: µs a call, median of ${rounds} rounds`;
-  printHead(title, ['Framework', 'Usual limiter', 'rateshield', 'Usual', 'Ratio']);
+  printHead(title, ['Framework', 'Usual limiter', 'Fields only', 'rateshield', 'Usual', 'Ratio']);
   for (const name of frameworks) {
-    const [ours, theirs] = await measure('alone', name, ['rateshield', 'usual']);
-    printRow([name, SUBJECTS[name].usualName, median(ours).toFixed(2), median(theirs).toFixed(2), ratio(ours, theirs)]);
+    const samples = await measure('alone', name, ['fieldsOnly', 'rateshield', 'usual']);
+    const medians = samples.map((micros) => median(micros).toFixed(2));
+    printRow([name, SUBJECTS[name].usualName, ...medians, ratio(samples[1], samples[2])]);
   }
 }
 

@@ -20,6 +20,8 @@ export interface Subject<M = unknown> {
   readonly usualName: string;
   rateshield(): M;
   usual(): M | Promise<M>;
+  /** Sets the same fields to constants and limits nothing: the least that any limiter could cost. */
+  fieldsOnly(): M;
   /** With no middleware, the bare framework. */
   app(middleware: M[]): RequestListener | Promise<RequestListener>;
 }
@@ -28,6 +30,20 @@ export interface Subject<M = unknown> {
 const limit = 1_000_000_000;
 const windowMs = 3_600_000;
 const rate = { limit, window: windowMs };
+
+const LEGACY = Object.entries({
+  'x-ratelimit-limit': '1000000000',
+  'x-ratelimit-remaining': '999999999',
+  'x-ratelimit-reset': '1800000000',
+});
+const DRAFT_7 = Object.entries({
+  'ratelimit-policy': '1000000000;w=3600',
+  ratelimit: 'limit=1000000000, remaining=999999999, reset=1',
+});
+
+function setFields(response: ServerResponse, fields: readonly [string, string][]): void {
+  for (const field of fields) response.setHeader(field[0], field[1]);
+}
 
 type NodeMiddleware = (request: IncomingMessage, response: ServerResponse, next: () => void) => void;
 
@@ -45,6 +61,10 @@ const onNode: Subject<NodeMiddleware> = {
       });
     };
   },
+  fieldsOnly: () => (_request, response, next) => {
+    setFields(response, LEGACY);
+    next();
+  },
   app: ([middleware]) =>
     middleware === undefined
       ? (_request, response) => response.end('ok')
@@ -55,6 +75,10 @@ const onExpress: Subject<RequestHandler> = {
   usualName: 'express-rate-limit',
   rateshield: () => forExpress({ ...rate, headers: 'draft-7' }),
   usual: () => expressRateLimit({ limit, windowMs, standardHeaders: 'draft-7', legacyHeaders: false }),
+  fieldsOnly: () => (_request, response, next) => {
+    setFields(response, DRAFT_7);
+    next();
+  },
   app(middleware) {
     const app = express();
     for (const each of middleware) app.use(each);
@@ -70,6 +94,10 @@ const onFastify: Subject<onRequestHookHandler> = {
     await app.register(fastifyRateLimit, { global: false, max: limit, timeWindow: windowMs });
     return app.rateLimit();
   },
+  fieldsOnly: () => (_request, reply, done) => {
+    for (const field of LEGACY) reply.header(field[0], field[1]);
+    done();
+  },
   async app(onRequest) {
     const app = Fastify();
     await app.get('/', { onRequest }, (_request, reply) => void reply.send('ok')).ready();
@@ -81,6 +109,10 @@ const onKoa: Subject<Middleware> = {
   usualName: 'koa-ratelimit',
   rateshield: () => forKoa({ ...rate, headers: 'legacy' }),
   usual: () => koaRateLimit({ driver: 'memory', db: new Map(), duration: windowMs, max: limit }),
+  fieldsOnly: () => (context, next) => {
+    setFields(context.res, LEGACY);
+    return next();
+  },
   app(middleware) {
     const app = new Koa();
     for (const each of middleware) app.use(each);
@@ -101,6 +133,10 @@ const onHono: Subject<MiddlewareHandler> = {
       standardHeaders: 'draft-7',
       keyGenerator: (context) => context.env.incoming.socket.remoteAddress as string,
     }),
+  fieldsOnly: () => (context, next) => {
+    setFields(context.env.outgoing, DRAFT_7);
+    return next();
+  },
   app(middleware) {
     const app = new Hono();
     for (const each of middleware) app.use(each);

@@ -31,8 +31,10 @@ export interface Verdict {
 export const GONE: Verdict = { headers: [], refusal: undefined, release: undefined };
 const SKIPPED: Verdict = { headers: [], refusal: undefined, release: undefined };
 
-/** Where a request keeps what the limiters that it has met so far reported. */
-const REPORT: unique symbol = Symbol.for('rateshield.http.report');
+/** What the limiters that a request has met so far reported. A property on Express's request would cost 4 µs. */
+const reports: WeakMap<object, Report> = /* @__PURE__ */ new WeakMap();
+/** Until there are two guards, nothing can be stacked. */
+let guards = 0;
 
 export class Guard<R extends object> {
   readonly #host: Host<R>;
@@ -51,6 +53,7 @@ export class Guard<R extends object> {
     this.#skip = options.skip;
     this.#shadow = options.shadow;
     this.#admit = this.#admitter(options);
+    guards++;
   }
 
   /** Throws, or rejects, only with nothing held. */
@@ -87,7 +90,7 @@ export class Guard<R extends object> {
     if (this.#host.isGone(request)) return GONE;
     const key = fitKey(fullKey, limiter.maxKeyLength);
     const { policies } = limiter;
-    const holds = policies.some(isInFlight);
+    const holds = limitsWorkInFlight(policies);
     if (!holds && limiter.backend !== 'redis') {
       return this.#verdict(request, key, { policies, decision: (limiter as Gate).check(key, cost) }, undefined);
     }
@@ -107,16 +110,17 @@ export class Guard<R extends object> {
       const told = shadow === true || own.decision.allowed ? undefined : shadow(request, own.decision, key);
       return isLater(told) ? after(told, () => SKIPPED) : { headers: [], refusal: undefined, release };
     }
-    const carrier = request as { [REPORT]?: Report };
-    const earlier = carrier[REPORT];
+    const earlier = guards > 1 ? reports.get(request) : undefined;
     const report = earlier === undefined ? own : stack(earlier, own);
-    if (this.#headers.enabled) carrier[REPORT] = report;
+    if (guards > 1 && this.#headers.enabled) reports.set(request, report);
     const { policies, decision } = report;
     const refusal = decision.allowed ? undefined : { decision: own.decision, problem: problemOf(policies, decision) };
     return { headers: this.#headers.of(policies, decision), refusal, release };
   }
 }
 
-function isInFlight(policy: PolicyInfo): boolean {
-  return policy.algorithm === 'in-flight';
+function limitsWorkInFlight(policies: readonly PolicyInfo[]): boolean {
+  // V8 does not inline `some` over a frozen array.
+  for (let i = 0; i < policies.length; i++) if (policies[i].algorithm === 'in-flight') return true;
+  return false;
 }

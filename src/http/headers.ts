@@ -1,4 +1,5 @@
 // The header fields of draft-ietf-httpapi-ratelimit-headers in its four dialects, and the older X-RateLimit-* ones.
+// Names are in lower case, which saves Node from making a lower-case copy of each for every response.
 import type { Decision } from '../core/decision.js';
 import { invalidOption, show } from '../core/errors.js';
 import type { PolicyInfo } from '../core/types.js';
@@ -45,10 +46,10 @@ export class LimitHeaders {
     // Without an answer from Redis there is no state to report.
     const silent = plan.policies.length === 0 || decision.reason === 'unavailable';
     const fields =
-      this.#listed && !silent ? ['RateLimit-Policy', plan.policyField, 'RateLimit', this.#list(plan, decision)] : [];
+      this.#listed && !silent ? ['ratelimit-policy', plan.policyField, 'ratelimit', this.#list(plan, decision)] : [];
     if (!silent && (this.#legacy || !this.#listed)) this.#addTightest(fields, plan, decision);
     const retryAfter = decision.allowed ? undefined : retryAfterSeconds(decision);
-    if (retryAfter !== undefined) fields.push('Retry-After', `${retryAfter}`);
+    if (retryAfter !== undefined) fields.push('retry-after', `${retryAfter}`);
     return fields;
   }
 
@@ -71,16 +72,16 @@ export class LimitHeaders {
     const limit = `${Math.min(state.limit, MAX_INTEGER)}`;
     const remaining = `${Math.min(state.remaining, MAX_INTEGER)}`;
     const reset = (decision.allowed ? undefined : retryAfterSeconds(decision)) ?? resetSeconds(state);
-    if (!this.#listed && policyField !== '') fields.push('RateLimit-Policy', policyField);
-    if (this.#draft === 'draft-7') fields.push('RateLimit', `limit=${limit}, remaining=${remaining}, reset=${reset}`);
+    if (!this.#listed && policyField !== '') fields.push('ratelimit-policy', policyField);
+    if (this.#draft === 'draft-7') fields.push('ratelimit', `limit=${limit}, remaining=${remaining}, reset=${reset}`);
     if (this.#draft === 'draft-6') {
-      fields.push('RateLimit-Limit', limit, 'RateLimit-Remaining', remaining, 'RateLimit-Reset', `${reset}`);
+      fields.push('ratelimit-limit', limit, 'ratelimit-remaining', remaining, 'ratelimit-reset', `${reset}`);
     }
     if (this.#legacy) {
       const waitMs =
         decision.allowed || decision.retryAfterMs === Infinity ? state.resetAfterMs : decision.retryAfterMs;
       const resetAt = `${Math.ceil((Date.now() + waitMs) / 1000)}`;
-      fields.push('X-RateLimit-Limit', limit, 'X-RateLimit-Remaining', remaining, 'X-RateLimit-Reset', resetAt);
+      fields.push('x-ratelimit-limit', limit, 'x-ratelimit-remaining', remaining, 'x-ratelimit-reset', resetAt);
     }
   }
 

@@ -11,6 +11,7 @@ export class Identity<R> {
   readonly #addresses: ClientAddresses;
   readonly #warnings: Warnings = new Warnings();
   readonly #trustIsSet: boolean;
+  #requests: number = 0;
 
   constructor(host: Host<R>, options: AddressOptions) {
     this.#host = host;
@@ -52,6 +53,8 @@ export class Identity<R> {
   }
 
   #isForwarded(request: R, peer: string | undefined): boolean {
+    // A proxy marks every request, so after the first thousand a sample is enough to notice one.
+    if (++this.#requests > 1000 && this.#requests % 64 !== 0) return false;
     for (const name of FORWARDING_HEADERS) {
       const value = this.#host.header(request, name);
       // Platforms that report the client as the peer also repeat it in these headers.

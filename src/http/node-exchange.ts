@@ -26,8 +26,12 @@ export function isClosed(socket: Socket): boolean {
 }
 
 export function setHeaders(response: ServerResponse, headers: readonly string[]): void {
-  if (response.headersSent) return;
-  for (let i = 0; i < headers.length; i += 2) response.setHeader(headers[i], headers[i + 1]);
+  try {
+    for (let i = 0; i < headers.length; i += 2) response.setHeader(headers[i], headers[i + 1]);
+  } catch (error) {
+    // Asked only now, because each new property read on Express's response costs a microsecond.
+    if (!response.headersSent) throw error;
+  }
 }
 
 const releasesBySocket: WeakMap<Socket, Set<() => void>> = /* @__PURE__ */ new WeakMap();

@@ -23,16 +23,16 @@ test('one state in every dialect', (t) => {
     clock: manualClock(43_000),
   });
   const decision = limiter.check('k', 58);
-  const named = { 'RateLimit-Policy': '"api";q=100;w=60' };
-  const bare = { 'RateLimit-Policy': '100;w=60' };
-  const legacy = { 'X-RateLimit-Limit': '100', 'X-RateLimit-Remaining': '42', 'X-RateLimit-Reset': '1000018' };
+  const named = { 'ratelimit-policy': '"api";q=100;w=60' };
+  const bare = { 'ratelimit-policy': '100;w=60' };
+  const legacy = { 'x-ratelimit-limit': '100', 'x-ratelimit-remaining': '42', 'x-ratelimit-reset': '1000018' };
   for (const [option, expected] of [
-    [undefined, { ...named, RateLimit: '"api";r=42;t=17' }],
-    ['draft-12', { ...named, RateLimit: '"api";a=42;w=17' }],
-    ['draft-7', { ...bare, RateLimit: 'limit=100, remaining=42, reset=17' }],
-    ['draft-6', { ...bare, 'RateLimit-Limit': '100', 'RateLimit-Remaining': '42', 'RateLimit-Reset': '17' }],
+    [undefined, { ...named, ratelimit: '"api";r=42;t=17' }],
+    ['draft-12', { ...named, ratelimit: '"api";a=42;w=17' }],
+    ['draft-7', { ...bare, ratelimit: 'limit=100, remaining=42, reset=17' }],
+    ['draft-6', { ...bare, 'ratelimit-limit': '100', 'ratelimit-remaining': '42', 'ratelimit-reset': '17' }],
     ['legacy', legacy],
-    [['legacy', 'draft-8'], { ...named, RateLimit: '"api";r=42;t=17', ...legacy }],
+    [['legacy', 'draft-8'], { ...named, ratelimit: '"api";r=42;t=17', ...legacy }],
     [false, {}],
   ]) {
     assert.deepEqual(fields(option, limiter, decision), expected);
@@ -46,32 +46,32 @@ test('Retry-After is rounded up, never 0, and sent even with headers off', () =>
     clock.set(ms);
     return fields(false, limiter, limiter.check('k'));
   });
-  assert.deepEqual(seen, [{}, { 'Retry-After': '1' }, { 'Retry-After': '1' }, {}]);
+  assert.deepEqual(seen, [{}, { 'retry-after': '1' }, { 'retry-after': '1' }, {}]);
 });
 
 test('a refusal by a bucket gives the time to the next token in both fields', () => {
   const limiter = frozen({ limit: 6, window: '1m' });
   limiter.check('k', 6);
   const refusal = limiter.check('k');
-  assert.equal(fields('draft-8', limiter, refusal).RateLimit, '"default";r=0;t=10');
-  assert.equal(fields('draft-6', limiter, refusal)['RateLimit-Reset'], '10');
-  assert.equal(fields('draft-6', limiter, refusal)['Retry-After'], '10');
+  assert.equal(fields('draft-8', limiter, refusal).ratelimit, '"default";r=0;t=10');
+  assert.equal(fields('draft-6', limiter, refusal)['ratelimit-reset'], '10');
+  assert.equal(fields('draft-6', limiter, refusal)['retry-after'], '10');
 });
 
 test('limit 0 invents no time, and an unlimited policy is left out', () => {
   const closed = frozen({ limit: 0, window: '1s' });
-  const expected = { 'RateLimit-Policy': '"default";q=0;w=1', RateLimit: '"default";r=0' };
+  const expected = { 'ratelimit-policy': '"default";q=0;w=1', ratelimit: '"default";r=0' };
   assert.deepEqual(fields(true, closed, closed.check('k')), expected);
   const open = frozen({ limit: Infinity, window: '1s' });
   assert.deepEqual(fields(['draft-8', 'legacy'], open, open.check('k', 1000)), {});
   const gate = combine({ open, some: frozen({ limit: 2, window: '1s' }) });
-  assert.equal(fields(true, gate, gate.check('k')).RateLimit, '"some";r=1;t=1');
+  assert.equal(fields(true, gate, gate.check('k')).ratelimit, '"some";r=1;t=1');
 });
 
 test('a window of part of a second is scaled, and an update shows at once', () => {
   const headers = new LimitHeaders();
   const limiter = frozen({ limit: 5, window: 100 });
-  const policy = () => fields(headers, limiter, limiter.check('k'))['RateLimit-Policy'];
+  const policy = () => fields(headers, limiter, limiter.check('k'))['ratelimit-policy'];
   assert.equal(policy(), '"default";q=50;w=1');
   limiter.update({ limit: 3, window: 1500 });
   assert.equal(policy(), '"default";q=4;w=2');
@@ -81,9 +81,9 @@ test('the one-policy dialects show the refusing member with the longest wait', (
   const gate = combine({ second: frozen({ limit: 1, window: '1s' }), hour: frozen({ limit: 1, window: '1h' }) });
   gate.check('k');
   assert.deepEqual(fields('draft-7', gate, gate.check('k')), {
-    'RateLimit-Policy': '1;w=3600',
-    RateLimit: 'limit=1, remaining=0, reset=3600',
-    'Retry-After': '3600',
+    'ratelimit-policy': '1;w=3600',
+    ratelimit: 'limit=1, remaining=0, reset=3600',
+    'retry-after': '3600',
   });
 });
 
@@ -103,7 +103,7 @@ test('every field parses as a structured field of whole numbers', () => {
     const limited = gate.policies.filter((policy) => policy.limit !== Infinity);
     for (const dialect of ['draft-8', 'draft-12']) {
       const sent = fields(dialect, gate, decision);
-      const [policies, states] = [sent['RateLimit-Policy'], sent.RateLimit].map((field) => parseList(field ?? ''));
+      const [policies, states] = [sent['ratelimit-policy'], sent.ratelimit].map((field) => parseList(field ?? ''));
       assert.equal(new Set(policies.map(([key]) => key.toLowerCase())).size, limited.length);
       limited.forEach((policy, i) => {
         assert.ok(policies[i][0].startsWith(policy.name));
@@ -116,8 +116,8 @@ test('every field parses as a structured field of whole numbers', () => {
       });
     }
     const seven = fields('draft-7', gate, decision);
-    for (const [value] of parseDictionary(seven.RateLimit ?? '').values()) whole(value);
-    const { 'RateLimit-Policy': list = '', ...numbers } = fields(['draft-6', 'legacy'], gate, decision);
+    for (const [value] of parseDictionary(seven.ratelimit ?? '').values()) whole(value);
+    const { 'ratelimit-policy': list = '', ...numbers } = fields(['draft-6', 'legacy'], gate, decision);
     for (const value of Object.values(numbers)) whole(parseItem(value)[0]);
     const quotas = parseList(list).map(([quota]) => quota);
     assert.equal(new Set(quotas).size, quotas.length);
