@@ -42,13 +42,14 @@ export function pathPattern(pattern: string): string {
   if (!pattern.startsWith('/')) throw refuse('Start it with "/", as in /login or /api/*.');
   if (/[?#]/.test(pattern)) throw refuse('Leave out the query: rules match the path alone.');
   if (/[\s,]\/|\ufffd/.test(pattern)) throw refuse('Write several paths as [/a, /b], and save the file as UTF-8.');
-  if (/\/\/|\/\.\.?(\/|$)|[\\;]/.test(pattern)) throw refuse('Write it plainly, without "//", "..", "\\" or ";".');
+  const folded = fold(Buffer.from(pattern).toString('latin1'));
+  if (/\/\/|\/\.\.?(\/|$)|[\\;]/.test(folded)) throw refuse('Write it plainly, without "//", "..", "\\" or ";".');
 
-  const segments = withoutLastSlash(pattern).split('/').slice(1);
+  const segments = withoutLastSlash(folded).split('/').slice(1);
   const sources = segments.map((segment, index) => {
     if (segment === '*') return index === segments.length - 1 ? '(?:/.*)?' : '/[^/]*';
     if (/\*|^[:{]/.test(segment)) throw refuse('Use "*" as a whole segment, as in /api/* or /users/*/posts.');
-    return `/${literal(fold(Buffer.from(segment).toString('latin1')))}`;
+    return `/${literal(segment)}`;
   });
   return sources.join('');
 }

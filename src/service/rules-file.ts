@@ -23,6 +23,12 @@ export function parseRules(text: string, file: string): Rules {
   const limits = Object.entries(limitEntries).map(([name, entry]) => readLimit(source, name, entry));
   const rules = ruleEntries.map((entry, index) => readRule(source, ['rules', index], entry, limits));
 
+  // Readers of the RateLimit header may ignore the case of names.
+  for (const { name } of limits) {
+    const first = limits.find((other) => other.name.toLowerCase() === name.toLowerCase())?.name;
+    if (first === name) continue;
+    throw source.error(['limits', name], `${show(name)} differs from ${show(first)} only in case. Rename one.`);
+  }
   const catchAll = rules.findIndex(({ host, methods, path }) => !host && !methods && !path);
   if (catchAll !== -1 && catchAll < rules.length - 1) {
     const message = 'This rule is never reached, as the one before it matches every request. Move it up.';

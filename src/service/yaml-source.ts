@@ -65,6 +65,10 @@ export class YamlSource {
           seen.add(name);
         }
       },
+      Scalar: (_, scalar) => {
+        if (typeof scalar.value !== 'number' || !/^\d+\.\d{3}$/.test(scalar.source ?? '')) return;
+        throw this.#errorAt(offsetOf(scalar), `${show(scalar.source)} is ambiguous. Write a whole number in digits only.`);
+      },
       Alias: (_, alias) => {
         if (++aliases > MAX_ALIASES) {
           throw this.#errorAt(offsetOf(alias), `There are over ${MAX_ALIASES} aliases. Write some values out.`);
