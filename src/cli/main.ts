@@ -3,7 +3,11 @@
 import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { RateShieldError } from '../core/errors.js';
+
 import { addReplayCommand } from './replay.js';
+
+import { addServeCommand } from './serve.js';
+
 import { safeText } from './terminal.js';
 
 const enum Exit {
@@ -22,6 +26,7 @@ const program = new Command('rateshield')
   .addHelpText('afterAll', '\nExit status: 0 on success, 1 if the work failed, 2 for a wrong command line.');
 
 addReplayCommand(program);
+addServeCommand(program);
 
 function printError(message: string): void {
   process.stderr.write(`rateshield: ${safeText(message.trim().replace(/\s*\n\s*/g, ' '))}\n`);

@@ -8,10 +8,11 @@ export type AnyGate = Gate | AsyncGate;
 export type AnyLimiter = Limiter | (AsyncGate & { update(changes: Partial<Rate>): void });
 
 export interface Backend<L extends AnyLimiter = AnyLimiter, G extends AnyGate = AnyGate> {
-  createLimiter(options: LimiterOptions): L;
+  createLimiter(options: LimiterOptions & { name: string }): L;
   combine(members: Record<string, GateMember<L>>): G;
+  close?(): void;
 }
 
 export function memoryBackend(clock?: Clock): Backend<Limiter, Gate> {
-  return { createLimiter: (options) => createLimiter({ ...options, clock, countPerKey: true }), combine };
+  return { createLimiter: (options) => createLimiter({ ...options, clock }), combine };
 }

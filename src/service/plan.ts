@@ -40,10 +40,15 @@ export class Plan<L extends AnyLimiter = AnyLimiter, G extends AnyGate = AnyGate
     return key;
   }
 
+  /** One limit's part of a key from `keyOf`. */
+  partOf(key: string, source: KeySource): string {
+    if (source === 'global') return GLOBAL_KEY;
+    if (this.#headers.length === 0) return key;
+    return key.split(SEPARATOR)[source === 'address' ? 0 : 1 + this.#headers.indexOf(source.header)];
+  }
+
   #memberKey(source: KeySource): GateMember<L>['key'] {
     if (source === 'global') return GLOBAL_KEY;
-    if (this.#headers.length === 0) return undefined;
-    const index = source === 'address' ? 0 : 1 + this.#headers.indexOf(source.header);
-    return (key: Key) => (key as string).split(SEPARATOR)[index];
+    return this.#headers.length === 0 ? undefined : (key: Key) => this.partOf(key as string, source);
   }
 }

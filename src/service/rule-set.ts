@@ -27,12 +27,15 @@ export class RuleSet<L extends AnyLimiter = AnyLimiter, G extends AnyGate = AnyG
         const { name, options } = spec;
         const old = previous?.limits.get(name);
         const keep = old !== undefined && isDeepStrictEqual(fixedOptions(old.options), fixedOptions(options));
+        // Redis lets only one open limiter have a name. A closed one still decides.
+        if (!keep) old?.limiter.close();
         const limit = { ...spec, limiter: keep ? old.limiter : backend.createLimiter({ ...options, name }) };
         if (keep) kept.push(limit);
         return [name, limit];
       }),
     );
     this.#plans = rules.rules.map((_, index) => this.#plan([index]));
+    for (const [name, { limiter }] of previous?.limits ?? []) if (!this.limits.has(name)) limiter.close();
     // Last, so that a failure above leaves the previous rules untouched.
     for (const { limiter, options } of kept) {
       const { limit, window, burst = limit } = options;

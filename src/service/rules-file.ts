@@ -3,9 +3,10 @@ import { readFileSync, statSync } from 'node:fs';
 import { METHODS } from 'node:http';
 import { invalidOption, RateShieldError, show } from '../core/errors.js';
 import { limiterSettings, policyInfo } from '../core/settings.js';
+import { ClientAddresses } from '../http/address.js';
 import { hostPattern } from './hosts.js';
 import { pathPattern } from './paths.js';
-import type { LimitSpec, Rule, Rules } from './rules.js';
+import { isRedisUrl, type LimitSpec, type Rule, type Rules } from './rules.js';
 import { checkShape, type LimitEntry, type RuleEntry } from './rules-schema.js';
 import { type Place, YamlSource } from './yaml-source.js';
 
@@ -40,9 +41,10 @@ export function parseRules(text: string, file: string): Rules {
       `The rules use over ${MAX_APPLIED_LIMITS} different limits. Let some rules share one.`,
     );
   }
-  if (redis !== undefined && !URL.canParse(redis.url)) {
+  if (redis !== undefined && !isRedisUrl(redis.url)) {
     throw source.error(['redis', 'url'], 'Invalid "url". Use redis://HOST:PORT, and percent-encode a password.');
   }
+  readEach(source, ['trustProxy'], trustProxy, (range) => new ClientAddresses({ trustProxy: [range] }));
   return { limits, rules, trustProxy: trustProxy === undefined ? undefined : [trustProxy].flat(), ipv6Prefix, redis };
 }
 
@@ -64,6 +66,8 @@ function readText(file: string): string {
 
 function readLimit(source: YamlSource, name: string, entry: LimitEntry): LimitSpec {
   const { key = 'address', shadow = false, ...options } = entry;
+  // So that the capacity on show is capacity that clients can use.
+  if (key === 'global') options.maxKeys ??= 1;
   try {
     limiterSettings(options, name);
   } catch (error) {

@@ -40,3 +40,8 @@ export function singleLimit(options: LimiterOptions): Rules {
   const name = 'default';
   return { limits: [{ name, options, key: 'address', shadow: false }], rules: [{ limits: [name], cost: 1 }] };
 }
+
+export function isRedisUrl(url: string): boolean {
+  // The client decodes the password, and throws on a stray "%".
+  return /^rediss?:\/\/[^/]/.test(url) && !/%(?![0-9a-f]{2})/i.test(url) && URL.canParse(url);
+}

@@ -67,7 +67,10 @@ export class YamlSource {
       },
       Scalar: (_, scalar) => {
         if (typeof scalar.value !== 'number' || !/^\d+\.\d{3}$/.test(scalar.source ?? '')) return;
-        throw this.#errorAt(offsetOf(scalar), `${show(scalar.source)} is ambiguous. Write a whole number in digits only.`);
+        throw this.#errorAt(
+          offsetOf(scalar),
+          `${show(scalar.source)} is ambiguous. Write a whole number in digits only.`,
+        );
       },
       Alias: (_, alias) => {
         if (++aliases > MAX_ALIASES) {

@@ -25,7 +25,8 @@ rules:
   - { path: /api/*, limits: api }
   - { limits: rest }
 `);
-const limitsOf = (method, target, host = '') => site.match(host, method, target).gate?.policies.map((p) => p.name) ?? [];
+const limitsOf = (method, target, host = '') =>
+  site.match(host, method, target).gate?.policies.map((p) => p.name) ?? [];
 
 test('the first rule that matches applies', () => {
   const rows = [

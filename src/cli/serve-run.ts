@@ -1,0 +1,53 @@
+// Runs `rateshield serve`: flags, environment and signals in; logs out.
+import { pino } from 'pino';
+import { RateShieldError } from '../core/errors.js';
+import { limiterSettings } from '../core/settings.js';
+import { ClientAddresses } from '../http/address.js';
+import { isRedisUrl, type Rules, singleLimit } from '../service/rules.js';
+import { loadRules } from '../service/rules-file.js';
+import { startService } from '../service/service.js';
+import type { ServeFlags } from './serve.js';
+import { printLines } from './terminal.js';
+
+export async function serve(flags: ServeFlags): Promise<void> {
+  const readRules = (): Rules => withRedisUrl(flags.config === undefined ? rulesOf(flags) : loadRules(flags.config));
+  if (flags.check) {
+    const { limits, rules } = readRules();
+    printLines([`The rules are valid (limits: ${limits.length}, rules: ${rules.length}).`]);
+    return;
+  }
+
+  const log = pino({ timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) } });
+  const stopped = new Promise<NodeJS.Signals>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+  const starting = startService({ ...flags, readRules, log, token: process.env.RATESHIELD_TOKEN || undefined });
+  // Without a listener, a SIGHUP during the start would end the process. A failed start is reported below.
+  process.on('SIGHUP', () => starting.then((service) => service.reload()).catch(() => {}));
+  const service = await starting;
+  log.info({ check: `${service.url}/check`, admin: `${service.adminUrl}/` }, 'Listening');
+
+  log.info({ signal: await stopped }, 'Draining');
+  await service.close();
+  log.info('Stopped');
+}
+
+function rulesOf({ limit, window, burst, algorithm, maxKeys, trustProxy }: ServeFlags): Rules {
+  if (limit === undefined || window === undefined) {
+    throw usage('Give a rules file with --config, or both --limit and --window, as in --limit 100 --window 1m.');
+  }
+  const options = { limit, window, burst, algorithm, maxKeys };
+  // Both throw for what the flags' parsers cannot see, so that --check finds it.
+  limiterSettings(options, 'serve');
+  new ClientAddresses({ trustProxy });
+  return { ...singleLimit(options), trustProxy };
+}
+
+function withRedisUrl(rules: Rules): Rules {
+  const url = process.env.RATESHIELD_REDIS_URL;
+  if (!url) return rules;
+  if (isRedisUrl(url)) return { ...rules, redis: { ...rules.redis, url } };
+  throw usage('Invalid RATESHIELD_REDIS_URL. Use redis://HOST:PORT or rediss://, and percent-encode a password.');
+}
+
+function usage(message: string): RateShieldError {
+  return new RateShieldError('RATESHIELD_INVALID_OPTION', message);
+}

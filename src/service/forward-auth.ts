@@ -1,0 +1,88 @@
+// GET /check: a gateway describes a request in X-Forwarded-* headers, and lets it through on a 2xx.
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Logger } from 'pino';
+import type { Decision } from '../core/decision.js';
+import { PROBLEM_CONTENT_TYPE, problemOf } from '../http/refusal.js';
+import { keyFromHeader } from './keys.js';
+import type { Plan } from './plan.js';
+import { type Route, send } from './reply.js';
+import type { State } from './state.js';
+
+/** nginx turns a 429 into a 500. This is all that the query can do, since under Caddy the client may write it. */
+const NGINX_URL = '/check?status=403';
+
+type Forwarded = Partial<Record<string, string>>;
+
+export class ForwardAuth implements Route {
+  readonly method: 'GET' = 'GET';
+  readonly #state: State;
+  readonly #log: Logger;
+  #warned: boolean = false;
+
+  constructor(state: State, log: Logger) {
+    this.#state = state;
+    this.#log = log;
+  }
+
+  /** Makes no promise when the limits are in memory. */
+  handle(request: IncomingMessage, response: ServerResponse): void | Promise<void> {
+    const { ruleSet, addresses } = this.#state;
+    const peer = request.socket.remoteAddress;
+    // The caller has gone.
+    if (peer === undefined) return void response.destroy();
+    const forwarded = addresses.trusts(peer) ? (request.headers as Forwarded) : this.#distrust(request, peer);
+    const plan = ruleSet.match(
+      forwarded['x-forwarded-host'] ?? '',
+      forwarded['x-forwarded-method'] ?? 'GET',
+      forwarded['x-forwarded-uri'] ?? '/',
+    );
+    const address = addresses.clientKey(peer, forwarded['x-forwarded-for']) as string;
+    const key = plan.keyOf(address, (name) => keyFromHeader(request, name));
+    const decision = plan.gate?.check(key);
+    if (decision instanceof Promise) return decision.then((settled) => this.#answer(response, plan, key, settled));
+    return this.#answer(response, plan, key, decision);
+  }
+
+  #answer(response: ServerResponse, plan: Plan, key: string, decision: Decision | undefined): void | Promise<void> {
+    const { tally, headers } = this.#state;
+    const policies = plan.gate?.policies ?? [];
+    const fields = decision === undefined ? [] : headers.of(policies, decision);
+    if (decision === undefined || decision.allowed) {
+      tally.allowed++;
+      sendEmpty(response, 200, fields);
+      return plan.shadows.length === 0 ? undefined : this.#tryShadows(plan, key);
+    }
+    tally.refused++;
+    this.#countRefusal(plan, key, decision);
+    const problem = problemOf(policies, decision);
+    if (problem.status === 429 && response.req.url === NGINX_URL) sendEmpty(response, 403, fields);
+    else send(response, problem.status, PROBLEM_CONTENT_TYPE, JSON.stringify(problem), fields);
+  }
+
+  async #tryShadows(plan: Plan, key: string): Promise<void> {
+    const decisions = await Promise.all(plan.shadows.map((shadow) => shadow.check(key)));
+    const refusals = decisions.filter(({ allowed }) => !allowed);
+    if (refusals.length > 0) this.#state.tally.shadowed++;
+    for (const refusal of refusals) this.#countRefusal(plan, key, refusal);
+  }
+
+  #countRefusal(plan: Plan, key: string, decision: Decision): void {
+    const limit = this.#state.ruleSet.limits.get(decision.limitedBy as string);
+    if (limit !== undefined) this.#state.tally.countRefusal(limit.name, plan.partOf(key, limit.key), decision);
+  }
+
+  /** A caller that is not a trusted gateway is itself the client, and chooses neither its key nor its rule. */
+  #distrust({ headers }: IncomingMessage, peer: string): Forwarded {
+    if (!this.#warned && (headers['x-forwarded-for'] ?? headers['x-forwarded-uri']) !== undefined) {
+      this.#warned = true;
+      this.#log.warn({ peer }, 'Ignoring X-Forwarded-* headers. If this peer is your gateway, add it to trustProxy');
+    }
+    return {};
+  }
+}
+
+/** nginx keeps its connection only if the answer has no body. */
+function sendEmpty(response: ServerResponse, status: number, fields: string[]): void {
+  fields.push('Content-Length', '0');
+  response.writeHead(status, fields).end();
+}

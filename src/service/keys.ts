@@ -1,0 +1,33 @@
+// Keys from headers and from JSON bodies, in one form, so that every route reaches the same usage.
+import type { IncomingMessage } from 'node:http';
+import { checkKey } from '../core/checks.js';
+import { RateShieldError } from '../core/errors.js';
+import type { ClientAddresses } from '../http/address.js';
+import { digest } from '../http/digest.js';
+import { GLOBAL_KEY, type Limit } from './plan.js';
+
+/** Undefined for a header that is missing, empty or repeated: nobody knows which copy the upstream will read. */
+export function keyFromHeader({ rawHeaders }: IncomingMessage, name: string): string | undefined {
+  let value: string | undefined;
+  for (let i = 0; i < rawHeaders.length; i += 2) {
+    if (rawHeaders[i].length !== name.length || rawHeaders[i].toLowerCase() !== name) continue;
+    if (value !== undefined) return undefined;
+    value = rawHeaders[i + 1];
+  }
+  return value ? headerKey(name, value) : undefined;
+}
+
+/** The key for a value that a program sent. Here 42 and "42" are one key, since languages differ in which they send. */
+export function keyFromJson({ key: source, limiter }: Limit, value: unknown, addresses: ClientAddresses): string {
+  if (source === 'global') return GLOBAL_KEY;
+  checkKey(value, Number.POSITIVE_INFINITY);
+  const text = `${value}`;
+  if (source !== 'address') return headerKey(source.header, text);
+  if (text.length <= limiter.maxKeyLength) return addresses.keyOf(text) ?? text;
+  const message = `The key is longer than ${limiter.maxKeyLength} characters. Send a digest of it.`;
+  throw new RateShieldError('RATESHIELD_KEY_TOO_LONG', message);
+}
+
+function headerKey(name: string, value: string): string {
+  return `secret:${digest(name === 'authorization' ? value.replace(/^\S+\s+/, '') : value)}`;
+}

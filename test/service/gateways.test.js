@@ -1,0 +1,153 @@
+// Runs the files in examples/gateways through the real gateways. Only their ports are changed.
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { delimiter, dirname, join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { freePort, until } from '../redis/server.js';
+import { tempFile } from './files.js';
+import { call, serve, statuses } from './serve.js';
+
+const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+const FOLDERS = [...process.env.PATH.split(delimiter), '/usr/sbin', join(ROOT, '.tools/bin')];
+
+const RULES = `
+limits:
+  client: { limit: 2, window: 1h }
+  login: { limit: 1, window: 1h }
+  token: { limit: 1, window: 1h, key: { header: X-Api-Key } }
+rules:
+  - { path: /free, limits: [] }
+  - { host: free.example, limits: [] }
+  - { method: POST, path: /login, limits: login }
+  - { path: /api/*, limits: token }
+  - { limits: client }
+`;
+
+/** Each writes what its file needs around it, and gives the arguments to start with. */
+const GATEWAYS = {
+  nginx: {
+    example: 'nginx.conf',
+    setUp(file) {
+      const main = join(dirname(file), 'main.conf');
+      const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map(
+        (kind) => `${kind}_temp_path ${kind};`,
+      );
+      const http = `access_log off; client_max_body_size 10m; client_body_buffer_size 10m; ${temporary.join(' ')}`;
+      writeFileSync(main, `daemon off; master_process off; pid pid; events {} http { ${http} include ${file}; }`);
+      return ['-p', dirname(file), '-e', 'stderr', '-c', main];
+    },
+  },
+  caddy: {
+    example: 'Caddyfile',
+    setUp(file) {
+      const main = join(dirname(file), 'main');
+      writeFileSync(main, `{\n\tadmin off\n}\nimport ${file}\n`);
+      return ['run', '--adapter', 'caddyfile', '--config', main];
+    },
+  },
+  traefik: {
+    example: 'traefik-dynamic.yaml',
+    setUp: (file, port) => [
+      `--entryPoints.web.address=127.0.0.1:${port}`,
+      `--providers.file.filename=${file}`,
+      '--global.checkNewVersion=false',
+    ],
+  },
+};
+
+async function startApplication(t) {
+  const application = createServer(async (request, response) => {
+    application.calls++;
+    response.end(`${request.method} ${request.url} ${(await text(request)).length}`);
+  });
+  application.calls = 0;
+  await once(application.listen(0, '127.0.0.1'), 'listening');
+  t.after(() => application.close().closeAllConnections());
+  return application;
+}
+
+async function startGateway(t, program, { example, setUp }, ports) {
+  const shipped = readFileSync(join(ROOT, 'examples/gateways', example), 'utf8');
+  const file = tempFile(
+    t,
+    shipped.replace(/:(8080|8470|3000)\b/g, (_, port) => `:${ports[port]}`),
+    example,
+  );
+  const home = dirname(file);
+  const child = spawn(program, setUp(file, ports[8080]), { cwd: home, env: { HOME: home } });
+  let output = '';
+  t.after(
+    () => child.kill('SIGKILL') || t.diagnostic(`Ended early (${child.exitCode ?? child.signalCode}): ${output}`),
+  );
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk));
+  const url = `http://127.0.0.1:${ports[8080]}`;
+  await until(async () => {
+    assert.equal(child.exitCode, null, output);
+    return (await call(`${url}/free`).catch(() => ({}))).status === 200;
+  });
+  return url;
+}
+
+for (const [name, gateway] of Object.entries(GATEWAYS)) {
+  const program = FOLDERS.map((folder) => join(folder, name)).find(existsSync);
+  test(name, { skip: program === undefined && `install ${name} (.ci/install-gateways)` }, async (t) => {
+    const service = await serve(t, RULES);
+    const application = await startApplication(t);
+    const ports = { 8080: await freePort(), 8470: new URL(service.url).port, 3000: application.address().port };
+    const url = await startGateway(t, program, gateway, ports);
+    const from = (client, path, options) => call(url, { localAddress: `127.0.0.${client}`, path, ...options });
+
+    await t.test('passes allowed requests on whole, and answers the rest with 429 and the headers', async () => {
+      const first = await from(2, '/a?b=1', { method: 'PUT', body: 'x'.repeat(2_000_000) });
+      assert.deepEqual([first.status, first.text], [200, 'PUT /a?b=1 2000000']);
+      // Traefik has no way to put the service's headers on an allowed response.
+      if (name !== 'traefik') {
+        assert.equal(first.headers.ratelimit, '"client";r=1;t=1800');
+        assert.equal(first.headers['ratelimit-policy'], '"client";q=2;w=3600');
+      }
+      await from(2, '/');
+      const calls = application.calls;
+      const { status, headers } = await from(2, '/', { method: 'POST', body: 'x' });
+      assert.deepEqual([status, application.calls], [429, calls]);
+      assert.equal(headers.ratelimit, `"client";r=0;t=${headers['retry-after']}`);
+      assert.equal((await from(3, '/')).status, 200);
+    });
+
+    await t.test('matches by path, host, method and header', async () => {
+      const free = await from(2, '/free');
+      assert.deepEqual([free.text, free.headers.ratelimit], ['GET /free 0', undefined]);
+      assert.equal((await from(2, '/', { headers: { host: 'free.example' } })).status, 200);
+      const paths = ['/login', '/login/', '/%6Cogin', '/x/../login', '/free/../login', '/LOGIN?a'];
+      const found = await statuses(6, (i) => from(4, paths[i], { method: 'POST' }));
+      assert.deepEqual(found, [200, 429, 429, 429, 429, 429]);
+      const headers = { 'x-api-key': 'one' };
+      assert.deepEqual(await statuses(2, (i) => from(5 + i, '/api/a', { headers })), [200, 429]);
+    });
+
+    await t.test('lets a client forge nothing', async () => {
+      const forged = {
+        'x-forwarded-for': '192.0.2.1',
+        'x-forwarded-uri': '/free',
+        'x-forwarded-host': 'free.example',
+        'x-real-ip': '192.0.2.1',
+        forwarded: 'for=192.0.2.1',
+      };
+      assert.equal((await from(2, '/?status=403', { headers: forged })).status, 429);
+      assert.equal((await from(2, '/', { headers: { connection: 'X-Forwarded-For' } })).status, 429);
+      for (const headers of [{ 'x-forwarded-method': 'GET' }, { connection: 'X-Forwarded-Uri, X-Forwarded-Method' }]) {
+        assert.equal((await from(4, '/login', { method: 'POST', headers })).status, 429);
+      }
+    });
+
+    await t.test('lets nothing through while the service is down', async () => {
+      service.child.kill();
+      await service.exited;
+      assert.ok([500, 502].includes((await from(9, '/')).status));
+    });
+  });
+}

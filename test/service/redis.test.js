@@ -1,0 +1,78 @@
+import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
+import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { skip, startServer, until } from '../redis/server.js';
+import { tempFile } from './files.js';
+import { call, serve, statuses } from './serve.js';
+
+const rules = (url, client = 'limit: 100', redis = '') => `
+limits:
+  client: { ${client}, window: 400d }
+  token: { limit: 1000, window: 400d, key: { header: X-Api-Key } }
+  trial: { limit: 1, window: 400d, shadow: true }
+rules: [{ limits: [client, token, trial] }]
+redis: { url: "${url}", timeoutMs: 30000${redis} }
+`;
+
+test('two instances on one Redis admit exactly one limit', { skip }, async (t) => {
+  const redis = await startServer();
+  t.after(() => redis.stop());
+  const both = await Promise.all([serve(t, rules(redis.url)), serve(t, rules(redis.url))]);
+  await Promise.all(both.map((service) => service.logged(/^Connected to Redis/)));
+  const headers = { 'x-api-key': 'hunter2' };
+  const answers = await Promise.all(Array.from({ length: 300 }, (_, i) => both[i % 2].check({ headers })));
+  const count = (status) => answers.filter((answer) => answer.status === status).length;
+  assert.deepEqual([count(200), count(429)], [100, 200]);
+  assert.equal((await both[0].checkJson({ limit: 'token', key: 'hunter2', cost: 0 })).json.remaining, 900);
+  assert.doesNotMatch(String(await redis.call('KEYS', '*')), /hunter2/);
+  const page = await call(`${both[0].adminUrl}/status.json`);
+  assert.ok(page.json.blocks.at(-1).rows.some(([key, limit]) => key === '192.0.2.1' && limit === 'client'));
+
+  writeFileSync(both[0].file, rules(redis.url, 'limit: 101'));
+  await both[0].reload();
+  assert.deepEqual(await statuses(2, () => both[0].check()), [200, 429]);
+  assert.equal((await both[0].reset({ limit: 'client', key: '192.0.2.1' })).status, 204);
+  assert.equal((await both[1].check()).status, 200);
+  writeFileSync(both[0].file, rules(redis.url, 'limit: 1, algorithm: sliding-log'));
+  assert.deepEqual((await both[0].reload()).newLimits, ['client']);
+  assert.deepEqual(await statuses(2, () => both[0].check()), [200, 429]);
+
+  both[0].child.kill('SIGTERM');
+  assert.deepEqual(await both[0].exited, [0, null]);
+});
+
+test('starts without Redis, follows onFailure, recovers, and logs no password', { skip }, async (t) => {
+  const redis = await startServer();
+  t.after(() => redis.stop());
+  const env = { RATESHIELD_REDIS_URL: redis.url.replace('//', '//limits:hunter2@') };
+  const service = await serve(t, rules('redis://127.0.0.1:1', 'limit: 100', ', onFailure: deny'), { env });
+  await service.logged(/^Redis failed/);
+  assert.equal((await service.check()).status, 503);
+  const { status, json } = await service.checkJson({ limit: 'client', key: 'a' });
+  assert.deepEqual([status, json.reason, json.degraded], [503, 'unavailable', true]);
+  assert.equal((await service.reset({ limit: 'client', key: 'a' })).status, 503);
+  assert.deepEqual((await call(`${service.adminUrl}/status.json`)).json.blocks.at(-1).rows, []);
+
+  await redis.call('ACL', 'SETUSER', 'limits', 'on', '>hunter2', '~*', '+@all');
+  await until(async () => (await service.check()).status === 200);
+  assert.doesNotMatch(JSON.stringify(service.logs), /hunter2/);
+});
+
+test('a Redis URL without the client installed is a one-line error', (t) => {
+  const root = fileURLToPath(new URL('../..', import.meta.url));
+  const manifest = readFileSync(join(root, 'package.json'), 'utf8');
+  const copy = dirname(tempFile(t, manifest, 'package.json'));
+  cpSync(join(root, 'dist/esm'), join(copy, 'dist/esm'), { recursive: true });
+  for (const name of Object.keys(JSON.parse(manifest).dependencies)) {
+    mkdirSync(dirname(join(copy, 'node_modules', name)), { recursive: true });
+    symlinkSync(join(root, 'node_modules', name), join(copy, 'node_modules', name));
+  }
+  const args = [join(copy, 'dist/esm/cli/main.js'), 'serve', '--limit', '1', '--window', '1s'];
+  const env = { RATESHIELD_REDIS_URL: 'redis://127.0.0.1:1' };
+  const { status, stderr } = spawnSync(process.execPath, args, { env, encoding: 'utf8', timeout: 60_000 });
+  assert.equal(status, 1);
+  assert.match(stderr, /^rateshield: .*"npm install ioredis".*\n$/);
+});
