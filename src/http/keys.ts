@@ -1,7 +1,7 @@
 // Ready-made `key` functions. Each marks its keys with a prefix, so that no client can name another's address.
 import { invalid } from '../core/errors.js';
 import type { Key } from '../core/types.js';
-import { digest } from './digest.js';
+import { headerKey, secretKey } from './digest.js';
 import { after, callAll, type Maybe } from './maybe.js';
 import { asKey, type KeyFunction, type KeyValue } from './request.js';
 
@@ -16,14 +16,15 @@ export function byHeader(name: string): KeyFunction<unknown> {
     throw invalid('RATESHIELD_INVALID_ARGUMENT', 'header name', name, 'Use a name such as "x-api-key".');
   }
   const lowerCase = name.toLowerCase();
-  if (lowerCase !== 'authorization') return bySecret((_request, facts) => facts.header(lowerCase));
-  // `bearer  x` is the same credential as `Bearer x`, and must not get an allowance of its own.
-  return bySecret((_request, facts) => facts.header(lowerCase)?.replace(/^\S+\s+/, ''));
+  return (_request, facts) => {
+    const value = facts.header(lowerCase);
+    return value ? headerKey(lowerCase, value) : undefined;
+  };
 }
 
 /** The digest of a token that `read` finds; without one, the client's address. */
 export function bySecret<R>(read: KeyFunction<R>): KeyFunction<R> {
-  return marked('bySecret', read, (secret) => `secret:${digest(`${secret}`)}`);
+  return marked('bySecret', read, secretKey);
 }
 
 /** The user whose id `read` finds; without one, the client's address. */

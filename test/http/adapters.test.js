@@ -5,9 +5,8 @@ import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, it } from 'node:test';
-import { promisify } from 'node:util';
 import { combine, createInFlight, createLimiter, manualClock } from 'rateshield';
-import { latch, send, start, statuses, until, warnings } from './client.js';
+import { allClosed, latch, send, start, statuses, until, warnings } from './client.js';
 import { HOSTS, serve } from './hosts.js';
 
 const ONE = { limit: 1, window: '1h' };
@@ -18,7 +17,6 @@ const keysOf = (limiter) =>
     .topKeys(100, 'allowed')
     .map(({ key }) => key)
     .sort();
-const allClosed = (server) => until(async () => (await promisify(server.getConnections).call(server)) === 0);
 
 for (const [name, host] of Object.entries(HOSTS)) {
   const { byAddress, byAll, byHeader, byRoute, byUser } = host.api;

@@ -1,5 +1,6 @@
 import { request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
 
 /** Starts a request to a test's own server. `target` is `{ port }` or `{ socketPath }`. */
 export function start(target, { path = '/', ...options } = {}) {
@@ -34,6 +35,8 @@ export async function until(condition) {
     await sleep(2);
   }
 }
+
+export const allClosed = (server) => until(async () => (await promisify(server.getConnections).call(server)) === 0);
 
 /** A promise with its own `open`. */
 export function latch() {

@@ -9,7 +9,7 @@ import express from 'express';
 import Fastify from 'fastify';
 import { Hono } from 'hono';
 import { createInFlight, createLimiter } from 'rateshield';
-import { latch, send, statuses, until } from './client.js';
+import { latch, send, statuses, until, warnings } from './client.js';
 import { HOSTS, listen } from './hosts.js';
 
 const ONE = { limit: 1, window: '1h' };
@@ -26,6 +26,18 @@ test('with a local limiter, next is called before the middleware returns', async
   });
   assert.equal((await send(target)).body, 'true');
   assert.throws(() => limit({}, {}), { code: 'RATESHIELD_INVALID_ARGUMENT', message: /next/ });
+});
+
+test('a proxy that appears late is still noticed', (t) => {
+  const warned = warnings(t);
+  const limit = HOSTS['node:http'].api.rateLimit({ limit: Infinity, window: '1s' });
+  const pass = (count, headers) => {
+    for (let i = 0; i < count; i++) limit({ socket: { remoteAddress: '192.0.2.1' }, headers }, {}, () => {});
+  };
+  pass(2000, { 'x-real-ip': '192.0.2.1' });
+  assert.deepEqual(warned(), []);
+  pass(200, { forwarded: 'for=198.51.100.7' });
+  assert.deepEqual(warned(), ['RATESHIELD_UNTRUSTED_PROXY']);
 });
 
 test('a cluster worker warns once, and the primary not at all', () => {

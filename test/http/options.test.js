@@ -46,6 +46,11 @@ test('combined keys cannot run together, and wait for their parts', async () => 
   assert.equal(await byAll(user, () => undefined)({}, facts), '["user:7","192.0.2.1"]');
 });
 
+test('a secret has one key, whether it comes from a header or a function', () => {
+  const keys = [bySecret(() => 'abc')({}, {}), byHeader('x-api-key')({}, { header: () => 'abc' })];
+  assert.deepEqual(keys, Array(2).fill('secret:ba7816bf8f01cfea414140de5dae2223'));
+});
+
 test('an oversized key becomes the start of its SHA-256', () => {
   const key = 'é'.repeat(100);
   const hash = createHash('sha256').update(key).digest('hex');
