@@ -1,9 +1,10 @@
 // `npm run bench`: the engine beside other libraries and a Go baseline.
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { availableParallelism, cpus, tmpdir } from 'node:os';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
 import { wholeNumber } from '#internal/cli/options.js';
+import { describeMachine, thisMachine } from '#internal/measure/machine.js';
 import { rowTable, summary } from './markdown.js';
 import { plot } from './plot.js';
 import { buildGoBaseline, probeScript } from './programs.js';
@@ -40,10 +41,10 @@ async function run(rows: readonly Row[], flags: Flags, scratch: string): Promise
   const needsGo = rows.some((row) => Object.values(row.jobs).some((job) => job.measure === 'go'));
   const go = needsGo ? buildGoBaseline(scratch) : undefined;
   const setup = { script: probeScript(scratch, tarball), go, rounds, roundMs };
-  const machine = { cpu: cpus()[0]?.model, cores: availableParallelism(), node: process.version, go: go?.version };
+  const machine = { ...thisMachine(), go: go?.version };
   const print = flags.json ? (): void => {} : console.log;
 
-  print(`${machine.cores} cores of ${machine.cpu}, Node ${machine.node}${go ? `, ${go.version}` : ''}.`);
+  print(`${describeMachine(machine)}${go ? `, ${go.version}` : ''}.`);
   print(`Medians of up to ${rounds} interleaved rounds, each subject in its own process.\n`);
   const results: RowResult[] = [];
   for (const row of rows) {

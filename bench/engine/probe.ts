@@ -1,12 +1,11 @@
 // The process in which one subject is measured.
 
-import { createSharedLimiter } from 'rateshield/shared';
 import { collectGarbage } from '#internal/measure/footprint.js';
 import { timePacedCalls, warmPacer } from '#internal/measure/paced.js';
 import { type Round, serveRounds } from '#internal/measure/probe.js';
 import { roomyRate } from '#internal/measure/rates.js';
 import { countGarbage, timeCalls } from '#internal/measure/speed.js';
-import { startRace } from '#internal/measure/threads.js';
+import { Team } from '#internal/measure/team.js';
 import type { NodeJob, Own } from './jobs.js';
 import { bytesPerKey, fullLogs, growthPause, serveWaiters, sweepPause } from './scale.js';
 import { prepare, workloadFor } from './subjects.js';
@@ -27,9 +26,12 @@ async function roundFor(job: NodeJob & { roundMs: number }): Promise<Round> {
   if (job.measure === 'threads') {
     await prepare({ ...BUCKET, form: 'shared' });
     const { threads, keyCount, shards } = job;
-    const { handle } = createSharedLimiter({ ...roomyRate('token-bucket', keyCount), shards });
-    const race = { threads, keyCount, roundMs, method: 'allow', shape: 'short', allowed: true } as const;
-    return warmed(await startRace(handle, race), 5);
+    const rate = roomyRate('token-bucket', keyCount);
+    const team = await Team.start(
+      { rate, keyCount, shape: 'short', reused: true, method: 'allow', threads, shared: true, shards },
+      true,
+    );
+    return warmed(() => team.speed(roundMs), 5);
   }
 
   await prepare('subject' in job ? job.subject : BUCKET);
@@ -50,8 +52,11 @@ async function roundFor(job: NodeJob & { roundMs: number }): Promise<Round> {
     }
     case 'waiters':
       return warmed(() => serveWaiters(job.waiters, job.tenants), Math.floor(30_000 / job.waiters));
-    case 'footprint':
-      return () => bytesPerKey(job.subject, job.keyCount);
+    case 'footprint': {
+      // Nothing here is timed, so it is done while the other probes start.
+      const figures = await bytesPerKey(job.subject, job.keyCount);
+      return async () => figures;
+    }
     case 'growth-pause':
       return () => growthPause(job.subject, job.keyCount);
     case 'sweep-pause':

@@ -14,6 +14,8 @@ export interface Row {
   readonly targets?: readonly Target[];
   /** For rows whose rounds are long, or hardly vary. */
   readonly maxRounds?: number;
+  /** For rows whose tables take long to fill. */
+  readonly startTogether?: boolean;
 }
 
 const MILLION = 1_000_000;
@@ -139,13 +141,16 @@ export const ROWS: readonly Row[] = [
     1,
     2,
   ),
-  againstPeers(
-    'million',
-    '1,000,000 reused keys, shuffled',
-    { keyCount: MILLION, arrival: 'shuffled', maxKeys: MILLION },
-    1,
-    2,
-  ),
+  {
+    ...againstPeers(
+      'million',
+      '1,000,000 reused keys, shuffled',
+      { keyCount: MILLION, arrival: 'shuffled', maxKeys: MILLION },
+      1,
+      2,
+    ),
+    startTogether: true,
+  },
   againstPeers('flood', 'New keys into a table of 100,000, which for rateshield is full', FLOOD, 3),
   {
     id: 'integer',
@@ -229,6 +234,7 @@ export const ROWS: readonly Row[] = [
       goal: at > 0,
     })),
     maxRounds: 1,
+    startTogether: true,
   },
   {
     id: 'pause',

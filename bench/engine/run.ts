@@ -31,13 +31,14 @@ function commandFor(job: Job, { script, go, roundMs }: Setup): Command | undefin
   return go && [go.program, JSON.stringify({ ...job, ...roomyRate('token-bucket', job.keyCount), roundMs })];
 }
 
-export async function runRow({ id, title, jobs, targets = [], maxRounds }: Row, setup: Setup): Promise<RowResult> {
+export async function runRow(row: Row, setup: Setup): Promise<RowResult> {
+  const { id, title, jobs, targets = [], maxRounds = setup.rounds, startTogether } = row;
   const commands = new Map<string, Command>();
   for (const [name, job] of Object.entries(jobs)) {
     const command = commandFor(job, setup);
     if (command !== undefined) commands.set(name, command);
   }
-  const rounds = await interleave([...commands.values()], Math.min(setup.rounds, maxRounds ?? setup.rounds));
+  const rounds = await interleave([...commands.values()], { rounds: Math.min(setup.rounds, maxRounds), startTogether });
   const measured = new Map<string, Figures>();
   const subjects = Object.keys(jobs).map((name): SubjectResult => {
     const own = rounds[[...commands.keys()].indexOf(name)];

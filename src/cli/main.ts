@@ -4,6 +4,7 @@ import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { RateShieldError } from '../core/errors.js';
 
+import { addAnalyzeCommand } from './analyze.js';
 import { addReplayCommand } from './replay.js';
 
 import { addServeCommand } from './serve.js';
@@ -27,6 +28,7 @@ const program = new Command('rateshield')
 
 addReplayCommand(program);
 addServeCommand(program);
+addAnalyzeCommand(program);
 
 function printError(message: string): void {
   process.stderr.write(`rateshield: ${safeText(message.trim().replace(/\s*\n\s*/g, ' '))}\n`);

@@ -31,7 +31,7 @@ class Probe {
   private readonly closed: Promise<string>;
   private complaints: string = '';
 
-  private constructor([program, ...args]: Command) {
+  constructor([program, ...args]: Command) {
     const child = spawn(program, args);
     this.child = child;
     this.lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
@@ -44,12 +44,6 @@ class Probe {
     child.stderr.setEncoding('utf8').on('data', complain);
   }
 
-  static async start(command: Command): Promise<Probe> {
-    const probe = new Probe(command);
-    await probe.read();
-    return probe;
-  }
-
   round(): Promise<Figures> {
     this.child.stdin.write('\n');
     return this.read();
@@ -60,7 +54,8 @@ class Probe {
     await this.closed;
   }
 
-  private async read(): Promise<Figures> {
+  /** The next line that the probe prints. The first says that it is ready. */
+  async read(): Promise<Figures> {
     const line = await this.lines.next();
     if (!line.done) return JSON.parse(line.value);
     const ending = await this.closed;
@@ -68,13 +63,29 @@ class Probe {
   }
 }
 
+export interface Interleaving {
+  rounds: number;
+  /** Starts the probes at once. It saves time where setting up is most of the work, but slows their warming up. */
+  startTogether?: boolean;
+  onProgress?(share: number): void;
+}
+
 /** Each probe's rounds. The probes take turns, so a slow spell of the machine falls on all of them alike. */
-export async function interleave(commands: readonly Command[], rounds: number): Promise<Figures[][]> {
-  const probes: Probe[] = [];
+export async function interleave(
+  commands: readonly Command[],
+  { rounds, startTogether, onProgress }: Interleaving,
+): Promise<Figures[][]> {
+  const probes = startTogether ? commands.map((command) => new Probe(command)) : [];
   try {
-    for (const command of commands) probes.push(await Probe.start(command));
+    for (const [at, command] of commands.entries()) {
+      // Starting the probes takes about as long as their rounds.
+      onProgress?.(at / commands.length / 2);
+      probes[at] ??= new Probe(command);
+      await probes[at].read();
+    }
     const results = probes.map((): Figures[] => []);
     for (let round = 0; round < rounds; round++) {
+      onProgress?.((1 + round / rounds) / 2);
       for (const [at, probe] of probes.entries()) results[at].push(await probe.round());
     }
     return results;

@@ -13,9 +13,18 @@ export function timerCostMs(): number {
   return median(spans);
 }
 
-/** Nanoseconds a call, over a round that lasts `roundMs`. */
-export async function timeCalls({ decide, traffic, allowed }: Workload, roundMs: number): Promise<number> {
-  const timerMs = timerCostMs();
+export interface Stretch {
+  calls: number;
+  /** The time inside the calls, without that of making their keys. */
+  spentMs: number;
+}
+
+/** Makes calls for `roundMs`. `timerMs` is from `timerCostMs`. */
+export async function callFor(
+  { decide, traffic, allowed }: Workload,
+  roundMs: number,
+  timerMs: number,
+): Promise<Stretch> {
   const end = performance.now() + roundMs;
   let spentMs = 0;
   let calls = 0;
@@ -30,6 +39,12 @@ export async function timeCalls({ decide, traffic, allowed }: Workload, roundMs:
     calls += keys.length;
     checkAnswers(allowed, allowedCalls, keys.length);
   } while (stop < end);
+  return { calls, spentMs };
+}
+
+/** Nanoseconds a call, over a round that lasts `roundMs`. */
+export async function timeCalls(workload: Workload, roundMs: number): Promise<number> {
+  const { calls, spentMs } = await callFor(workload, roundMs, timerCostMs());
   return (spentMs * 1e6) / calls;
 }
 

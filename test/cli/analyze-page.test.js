@@ -1,0 +1,54 @@
+import assert from 'node:assert/strict';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { analysisLines, analysisPage } from '#internal/cli/analyze-report.js';
+import { ALGORITHMS } from '#internal/core/settings.js';
+import { analyze } from '#internal/measure/analysis.js';
+import { figure } from '#internal/measure/statistics.js';
+import { renderPage } from '#internal/page/render.js';
+import { colouredPixels, openPage, skip, tableRows } from '../page/chromium.js';
+
+const QUESTION = {
+  algorithm: 'token-bucket',
+  limit: 1,
+  windowMs: 1500,
+  burst: 2,
+  keys: 200,
+  keyShape: 'integer',
+  reusedKeys: false,
+  method: 'checkInto',
+  threads: 1,
+  rate: 100_000_000,
+};
+
+test('the page plots what was measured by algorithm, key count and threads', { skip }, async (t) => {
+  const shares = [];
+  const analysis = await analyze(QUESTION, { rounds: 1, roundMs: 5, keyCounts: [1] }, (share) => shares.push(share));
+  assert.ok(shares.every((share, at) => share < 1 && share >= (shares[at - 1] ?? 0)) && shares.at(-1) > 0.8);
+  assert.match(analysisLines(analysis).join('\n'), /1 per 1500ms, burst 2.*By algorithm.*By key count.*By threads/s);
+
+  const folder = mkdtempSync(join(tmpdir(), 'rateshield-'));
+  t.after(() => rmSync(folder, { recursive: true }));
+  const file = join(folder, 'page.html');
+  writeFileSync(file, renderPage(analysisPage(analysis)));
+  const { page, problems, requests } = await openPage(t, file);
+
+  const pixels = await colouredPixels(page);
+  assert.equal(pixels.filter((count) => count > 0).length, 5);
+  const { byAlgorithm } = analysis.comparisons;
+  assert.deepEqual(
+    await tableRows(page, 'By algorithm'),
+    ALGORITHMS.map((name, at) => [
+      name,
+      figure(byAlgorithm[at].allowed.nsPerDecision),
+      figure(byAlgorithm[at].refused.nsPerDecision),
+    ]),
+  );
+  const firstCells = async (title) => (await tableRows(page, title)).map(([cell]) => cell);
+  assert.deepEqual(await firstCells('By key count'), ['1', '200']);
+  assert.deepEqual(await firstCells('By threads, in shared memory'), ['1', '2']);
+  assert.equal(await page.getByText('from reaching 100,000,000 a second').count(), 1);
+  assert.deepEqual([problems, requests.length], [[], 1]);
+});
