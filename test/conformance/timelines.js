@@ -144,6 +144,18 @@ export const TIMELINES = {
       [10_333.334, 1, pass(0)],
     ],
   },
+  'fractions of a microsecond count in the retry time': {
+    variants: [BUCKET],
+    rate: { limit: 3, window: '1s' },
+    rows: [
+      [0, 3, pass(0)],
+      [333.334, 1, pass(0)],
+      [665.666, 1, wait(2)],
+      [665.667, 1, wait(1)],
+      [999, 2, wait(1)],
+      [1000, 2, pass(0)],
+    ],
+  },
   'a step back of the clock neither refills nor locks out': {
     variants: [BUCKET],
     rate: { limit: 1, window: '1s', burst: 5 },

@@ -105,13 +105,15 @@ for (const [name, variant] of Object.entries(VARIANTS)) {
 }
 
 it('evict-lightest drops the key with the least debt from a small table', () => {
-  const { limiter } = limiterAt({ maxKeys: 4 });
-  for (const [key, cost] of [5, 2, 9, 3].entries()) limiter.allow(key, cost);
-  limiter.allow('new');
-  assert.deepEqual(
-    range(4).map((key) => limiter.check(key, 0).remaining),
-    [5, 10, 1, 7],
-  );
+  for (const lightest of range(32)) {
+    const { limiter } = limiterAt({ maxKeys: 32 });
+    for (const key of range(32)) limiter.allow(key, key === lightest ? 2 : 3);
+    limiter.allow('new');
+    assert.deepEqual(
+      range(32).filter((key) => limiter.check(key, 0).remaining === 10),
+      [lightest],
+    );
+  }
 });
 
 it('evict-lru drops the key unused for longest from a small table, and a refusal counts as a use', () => {

@@ -1,0 +1,96 @@
+import assert from 'node:assert/strict';
+import { describe, it } from 'node:test';
+import FakeTimers from '@sinonjs/fake-timers';
+import { createLimiter, preciseClock } from 'rateshield';
+import { DAY } from '../conformance/arbitraries.js';
+import { stubMachine } from './machine.js';
+
+function sinon(options) {
+  const timers = FakeTimers.install(options);
+  return { tick: timers.tick, setDate: timers.setSystemTime, remove: timers.uninstall };
+}
+
+function nodeTest({ mock: { timers } }, options) {
+  timers.enable(options);
+  return { tick: (ms) => timers.tick(ms), setDate: (ms) => timers.setTime(ms), remove: () => timers.reset() };
+}
+
+const INSTALLERS = {
+  'sinon, from 1970': () => sinon(),
+  'sinon, from now': () => sinon({ now: Date.now() }),
+  'sinon, from a past date': () => sinon({ now: Date.UTC(2020, 0, 1) }),
+  'sinon, leaving hrtime real': () => sinon({ now: Date.now(), toFake: ['Date', 'setTimeout', 'clearTimeout'] }),
+  'node:test, from 1970': (t) => nodeTest(t),
+  'node:test, from now': (t) => nodeTest(t, { now: Date.now() }),
+};
+
+for (const [name, install] of Object.entries(INSTALLERS)) {
+  describe(`fake timers: ${name}`, () => {
+    function withTimers(t, body) {
+      const timers = install(t);
+      try {
+        body(timers);
+      } finally {
+        timers.remove();
+      }
+    }
+
+    it('move a limiter that was used before they were installed', (t) => {
+      const machine = stubMachine(t);
+      for (const clock of [undefined, preciseClock]) {
+        const limiter = createLimiter({ limit: 1, window: '1m', clock });
+        // Part of a millisecond, which Date cannot show.
+        machine.advance(0.3);
+        limiter.allow('a');
+        withTimers(t, ({ tick }) => {
+          tick(60_000);
+          assert.deepEqual([limiter.allow('a'), limiter.check('a').retryAfterMs], [true, 60_000]);
+        });
+      }
+    });
+
+    it('move a limiter made under them, to the millisecond', (t) => {
+      withTimers(t, ({ tick }) => {
+        const limiter = createLimiter({ limit: 1, window: '1m' });
+        limiter.allow('a');
+        tick(59_999);
+        assert.equal(limiter.check('a').retryAfterMs, 1);
+        tick(1);
+        assert.equal(limiter.allow('a'), true);
+      });
+    });
+
+    it('are read on every call, however dense', (t) => {
+      withTimers(t, ({ tick }) => {
+        const limiter = createLimiter({ limit: 1e6, window: '1s' });
+        for (let i = 0; i < 100; i++) limiter.allow('a');
+        tick(1000);
+        assert.equal(limiter.check('a').remaining, 1e6 - 1);
+      });
+    });
+
+    it('lock nobody out when the date is set to yesterday', (t) => {
+      withTimers(t, ({ tick, setDate }) => {
+        tick(2 * DAY);
+        const limiter = createLimiter({ limit: 1, window: '1s' });
+        limiter.allow('a');
+        setDate(Date.now() - DAY);
+        assert.equal(limiter.check('a').retryAfterMs, 1000);
+        tick(1000);
+        assert.equal(limiter.allow('a'), true);
+      });
+    });
+
+    it('leave time running on from where it was, once removed', (t) => {
+      const machine = stubMachine(t);
+      const limiter = createLimiter({ limit: 1, window: '1m' });
+      withTimers(t, ({ tick }) => {
+        tick(DAY);
+        limiter.allow('a');
+      });
+      assert.equal(limiter.check('a').retryAfterMs, 60_000);
+      machine.advance(60_000);
+      assert.equal(limiter.allow('a'), true);
+    });
+  });
+}

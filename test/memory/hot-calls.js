@@ -1,0 +1,53 @@
+// Prints the bytes that each kind of hot call allocates. Run as: node hot-calls.js ALGORITHM
+import assert from 'node:assert/strict';
+import { combine, createDecision, createLimiter, preciseClock } from 'rateshield';
+import { bytesPerCall } from '#internal/measure/allocation.js';
+
+const ROUNDS = { calls: 10_000, warmUps: 10, rounds: 5 };
+const CALLS = ROUNDS.calls * (ROUNDS.warmUps + ROUNDS.rounds);
+/** Where 64 calls share a reading, the code that reads the clock takes 64 times as many calls to be optimized. */
+const LONG_WARM_UP = 100;
+const algorithm = process.argv[2];
+
+// Parsed, so that each is one flat string: V8 allocates when it first reads a string that was built by joining.
+const keysOf = (length, make) => JSON.parse(JSON.stringify(Array.from({ length }, (_, i) => make(i))));
+const reused = keysOf(64, (i) => `client-${i}`);
+const fresh = keysOf(CALLS, (i) => (i % 2 ? `client-${i}` : `a key that is too long to be its own name ${i}`));
+
+const limiter = (options) => createLimiter({ algorithm, limit: 1e9, window: '400d', ...options });
+const gate = (options) => combine({ client: limiter(options), total: { limiter: limiter(), key: 'all' } });
+const allAllowed = ({ allowed, denied }) => allowed >= CALLS && denied === 0;
+const refused = ({ denied }) => denied > 0.99 * CALLS;
+
+/** Each is [what to call, its keys, what its stats must show afterwards]. */
+const WORKLOADS = {
+  allowed: () => [limiter(), reused, allAllowed],
+  'allowed, on preciseClock': () => [limiter({ clock: preciseClock }), reused, allAllowed],
+  'allowed, integer keys': () => [limiter(), [...reused.keys()], allAllowed],
+  refused: () => [limiter({ limit: 3 }), reused, refused],
+  'new key': () => [limiter({ limit: 5, maxKeys: CALLS }), fresh, ({ keys }) => keys === CALLS],
+  'new key, reclaiming': () => [limiter({ window: 1, limit: 1 }), fresh, ({ reclaimed }) => reclaimed > CALLS / 4],
+  eviction: () => [limiter({ limit: 5, maxKeys: 1000 }), fresh, ({ evicted }) => evicted > 0.9 * CALLS],
+  'full table': () => [limiter({ limit: 5, maxKeys: 1000, whenFull: 'deny' }), fresh, refused],
+  'gate, allowed': () => [gate(), reused, allAllowed],
+  'gate, refused': () => [gate({ limit: 3 }), reused, refused],
+};
+
+const out = createDecision();
+const VERBS = {
+  allow: (subject, keys) => (i) => subject.allow(keys[i % keys.length]),
+  checkInto: (subject, keys) => (i) => subject.checkInto(out, keys[i % keys.length]),
+};
+
+const bytes = {};
+for (const [workload, make] of Object.entries(WORKLOADS)) {
+  for (const [verb, bind] of Object.entries(VERBS)) {
+    const [subject, keys, happened] = make();
+    const warmUps = workload.endsWith('allowed') ? LONG_WARM_UP : ROUNDS.warmUps;
+    bytes[`${verb}: ${workload}`] = bytesPerCall(bind(subject, keys), { ...ROUNDS, warmUps });
+    assert.ok(happened(subject.stats()), `${workload}: ${JSON.stringify(subject.stats())}`);
+  }
+}
+const checked = limiter();
+const control = bytesPerCall((i) => checked.check(reused[i & 63]), ROUNDS);
+console.log(JSON.stringify({ bytes, control }));
