@@ -1,0 +1,82 @@
+// What a user does: get the sources, and install them in a project elsewhere.
+import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { after, it } from 'node:test';
+
+export const ROOT = resolve(import.meta.dirname, '../..');
+export const manifest = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
+export const ENTRIES = Object.keys(manifest.exports)
+  .filter((path) => path !== './package.json')
+  .map((path) => manifest.name + path.slice(1));
+
+/** Without what `npm test` and git hooks add, which would point npm and git back at this checkout. */
+const env = Object.fromEntries(
+  Object.entries(process.env).filter(([name]) => !/^(npm_config_local_prefix|GIT_.*|NODE_PATH)$/.test(name)),
+);
+
+export function attempt(cwd, program, ...args) {
+  return spawnSync(program, args, { cwd, env, encoding: 'utf8', timeout: 500_000 });
+}
+
+/** Runs a program, which must succeed, and returns what it printed. */
+export function run(cwd, program, ...args) {
+  const { status, stdout, stderr, error } = attempt(cwd, program, ...args);
+  assert.equal(status, 0, `${program} ${args.join(' ')}\n${error ?? ''}${stdout}${stderr}`);
+  return stdout;
+}
+
+/** A folder outside the checkout, removed when this file's tests end. */
+export function scratchFolder() {
+  const folder = mkdtempSync(join(tmpdir(), 'rateshield-'));
+  after(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}
+
+/** Packing builds, and other tests are using this checkout's dist/. So a copy of the sources is packed. */
+export function copySources(to) {
+  const files = run(ROOT, 'git', 'ls-files', '-z', '--cached', '--others', '--exclude-standard').split('\0');
+  for (const file of files) if (file && existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(to, file));
+}
+
+export function installInEmptyProject(project, source) {
+  mkdirSync(project);
+  writeFileSync(join(project, 'package.json'), '{ "private": true }\n');
+  run(project, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', source);
+}
+
+/** Writes a file into the project, runs it, and returns the JSON that it prints. */
+export function runFile(project, file, source) {
+  writeFileSync(join(project, file), source);
+  return JSON.parse(run(project, process.execPath, file));
+}
+
+/** The tests that any installed copy must pass. No optional peer is installed. */
+export function itWorksIn(project) {
+  const loaders = { 'use.mjs': 'await import', 'use.cjs': 'require' };
+  for (const [file, load] of Object.entries(loaders)) {
+    it(`every entry point loads by ${load}, with the exports that it has here`, async () => {
+      const names = ENTRIES.map((entry) => `Object.keys(${load}('${entry}')).sort()`);
+      const expected = await Promise.all(ENTRIES.map(async (entry) => Object.keys(await import(entry)).sort()));
+      assert.ok(expected.every((exported) => exported.length > 0));
+      assert.deepEqual(runFile(project, file, `console.log(JSON.stringify([${names}]));`), expected);
+    });
+
+    it(`a limiter from ${load} limits`, () => {
+      const source = `const limiter = (${load}('rateshield')).createLimiter({ limit: 2, window: '1h' });
+        console.log(JSON.stringify([1, 2, 3].map(() => limiter.allow('a'))));`;
+      assert.deepEqual(runFile(project, file, source), [true, true, false]);
+    });
+  }
+
+  it('the command runs, and writes a report', () => {
+    const command = join(project, 'node_modules/.bin/rateshield');
+    assert.equal(run(project, command, '--version').trim(), manifest.version);
+    const line = '192.0.2.1 - - [17/May/2015:10:05:03 +0000] "GET / HTTP/1.1" 200 5 "-" "-"\n';
+    writeFileSync(join(project, 'access.log'), line.repeat(7));
+    run(project, command, 'replay', 'access.log', '--limit', '5', '--window', '10s', '--html', 'report.html');
+    assert.match(readFileSync(join(project, 'report.html'), 'utf8'), /192\.0\.2\.1/);
+  });
+}
