@@ -2,7 +2,7 @@
 import type { Analysis, Comparisons, Cost, Question } from '../measure/analysis.js';
 import { describeMachine } from '../measure/machine.js';
 import { figure } from '../measure/statistics.js';
-import type { Page, Plot, Table } from '../page/types.js';
+import type { Block, Page, Plot, Table } from '../page/types.js';
 import { tableLines } from './terminal.js';
 
 const UNITS = [
@@ -11,6 +11,9 @@ const UNITS = [
   ['m', 60_000],
   ['s', 1000],
 ] as const;
+
+const COMPARE_WITHIN =
+  "Each comparison changes one setting. Times move with the machine's load, so compare within one, not between them.";
 
 function duration(ms: number): string {
   const [unit, length] = UNITS.find(([, length]) => ms % length === 0) ?? ['ms', 1];
@@ -103,7 +106,7 @@ export function analysisLines(analysis: Analysis): string[] {
     '',
     `Memory: ${figure(bytesPerKey)} bytes a key.`,
     ...warnings(analysis),
-    ...(comparisons === null ? [] : comparisonTables(comparisons).flatMap(linesOf)),
+    ...(comparisons === null ? [] : ['', COMPARE_WITHIN, ...comparisonTables(comparisons).flatMap(linesOf)]),
   ];
 }
 
@@ -160,7 +163,8 @@ function latencyPlot({ allowed, refused }: Analysis): Plot {
 
 export function analysisPage(analysis: Analysis): Page {
   const { settings, machine, allowed, bytesPerKey, comparisons } = analysis;
-  const compared = comparisons && [
+  const compared: Block[] | null = comparisons && [
+    { kind: 'note', text: COMPARE_WITHIN },
     ...plots(comparisons),
     ...comparisonTables(comparisons).map((table) => ({ ...table, half: true })),
   ];
