@@ -6,12 +6,12 @@ import { after, callAll, type Maybe } from './maybe.js';
 import { asKey, type KeyFunction, type KeyValue } from './request.js';
 
 /** The client's address. This is the default. */
-export function byAddress(): KeyFunction<unknown> {
+export function byAddress<R>(): KeyFunction<R> {
   return (_request, facts) => facts.address();
 }
 
 /** The digest of a header, such as an API key; without the header, the client's address. */
-export function byHeader(name: string): KeyFunction<unknown> {
+export function byHeader<R>(name: string): KeyFunction<R> {
   if (typeof name !== 'string' || !/^[\w!#$%&'*+.^`|~-]+$/.test(name)) {
     throw invalid('RATESHIELD_INVALID_ARGUMENT', 'header name', name, 'Use a name such as "x-api-key".');
   }
@@ -33,7 +33,7 @@ export function byUser<R>(read: KeyFunction<R>): KeyFunction<R> {
 }
 
 /** The method and route, for all clients together. Use `byAll` for a limit on each client and route. */
-export function byRoute(): KeyFunction<unknown> {
+export function byRoute<R>(): KeyFunction<R> {
   return (_request, facts) => facts.route();
 }
 

@@ -3,13 +3,14 @@ import assert from 'node:assert/strict';
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:http2';
+import { createConnection } from 'node:net';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import express from 'express';
 import Fastify from 'fastify';
 import { Hono } from 'hono';
 import { createInFlight, createLimiter } from 'rateshield';
-import { latch, send, statuses, until, warnings } from './client.js';
+import { allClosed, latch, send, statuses, until, warnings } from './client.js';
 import { HOSTS, listen } from './hosts.js';
 
 const ONE = { limit: 1, window: '1h' };
@@ -26,6 +27,19 @@ test('with a local limiter, next is called before the middleware returns', async
   });
   assert.equal((await send(target)).body, 'true');
   assert.throws(() => limit({}, {}), { code: 'RATESHIELD_INVALID_ARGUMENT', message: /next/ });
+});
+
+test('a connection that was reset right after its request is not charged', async (t) => {
+  const warned = warnings(t);
+  const limiter = createLimiter(ONE);
+  const limit = HOSTS['node:http'].api.rateLimit({ limiter });
+  const { server, target } = await listen(t, (request, response) => limit(request, response, () => response.end()));
+  const socket = createConnection(target.port, '127.0.0.1');
+  await Promise.all([once(server, 'connection'), once(socket, 'connect')]);
+  socket.write('GET / HTTP/1.1\r\nHost: localhost\r\n\r\n');
+  socket.resetAndDestroy();
+  await allClosed(server);
+  assert.deepEqual([limiter.stats().allowed, warned()], [0, []]);
 });
 
 test('a proxy that appears late is still noticed', (t) => {
