@@ -12,6 +12,7 @@ import { prepare, workloadFor } from './subjects.js';
 
 const BUCKET: Own = { library: 'rateshield', algorithm: 'token-bucket', method: 'allow' };
 const GARBAGE_CALLS = 20_000;
+const COMPILE_MS = 200;
 const PACED_TURNS = 10;
 
 /** Runs some rounds unseen, so that those which count run compiled code on a settled heap. */
@@ -48,6 +49,8 @@ async function roundFor(job: NodeJob & { roundMs: number }): Promise<Round> {
     }
     case 'garbage': {
       const workload = await workloadFor(job.subject, job.calls);
+      // Quick calls finish the warming rounds before the compiler does. New keys are slower, and must not fill the table.
+      if (job.calls.arrival !== 'new') await timeCalls(workload, COMPILE_MS);
       return warmed(() => countGarbage(workload, GARBAGE_CALLS), 12);
     }
     case 'waiters':
