@@ -1,5 +1,3 @@
-import { elapsedMs } from './real-time.js';
-
 const FAILURES_TO_OPEN = 3;
 export const PAUSE_MS = 500;
 /** Probes that a client may sit on before the pause starts to double. */
@@ -13,11 +11,13 @@ export class Breaker {
   /** Probes since the client last finished a command. It may hold them all, so they must not pile up. */
   private silentProbes: number = 0;
 
+  constructor(private readonly nowMs: () => number) {}
+
   /** Whether calls may be sent now. A yes must be followed by `succeeded` or `failed`. */
   admits(): boolean {
     if (this.failures < FAILURES_TO_OPEN) return true;
     const pauseMs = PAUSE_MS * 2 ** Math.max(0, this.silentProbes - MAX_SILENT_PROBES);
-    if (this.probing || elapsedMs() < this.failedAt + pauseMs) return false;
+    if (this.probing || this.nowMs() < this.failedAt + pauseMs) return false;
     this.probing = true;
     this.silentProbes++;
     return true;
@@ -35,7 +35,7 @@ export class Breaker {
 
   failed(): void {
     this.failures++;
-    this.failedAt = elapsedMs();
+    this.failedAt = this.nowMs();
     this.probing = false;
   }
 }

@@ -48,7 +48,7 @@ class Batch {
 }
 
 export class Channel {
-  private readonly breaker: Breaker = new Breaker();
+  private readonly breaker: Breaker = new Breaker(elapsedMs);
   /** This turn's batches. */
   private queue: Batch[] = [];
   /** The batches that await a reply, oldest first. */
@@ -123,8 +123,7 @@ export class Channel {
     // Clients can be set to give integers as strings.
     const reply: Reply = typeof raw[0] === 'number' ? raw : raw.map(Number);
     const now = elapsedMs();
-    this.offset = reply[Head.ServerTime] - Math.ceil(now * 1000);
-    this.route.offset = this.offset;
+    this.learnOffset(reply[Head.ServerTime], batch.deadline - this.route.timeoutMs, now);
     if (reply[Head.Ran] === 0) {
       // If time is left, the offset was wrong. If not, the timer is about to fail the batch.
       if (now < batch.deadline && this.sent.has(batch)) this.send(batch, true);
@@ -137,6 +136,14 @@ export class Channel {
     } else {
       for (const call of batch.calls) call.ranLate?.();
     }
+  }
+
+  /** The server read its clock between `sentAt` and `now`. An offset that agrees is kept, so a slow reply spoils none. */
+  private learnOffset(serverTime: number, sentAt: number, now: number): void {
+    const least = serverTime - Math.ceil(now * 1000);
+    const known = this.offset ?? least;
+    this.offset = known > least && known <= serverTime - sentAt * 1000 ? known : least;
+    this.route.offset = this.offset;
   }
 
   private refused(batch: Batch, error: unknown, cached: boolean): void {

@@ -112,7 +112,10 @@ export class RedisFront implements AsyncGate, HearsUpstream {
       if (cost !== 1) checkCost(cost);
       if (want === Want.Into) checkOut(out);
       if (want !== Want.Permit && this.#holder !== undefined) throw needsPermit(this.#holder);
-      const request = new Request(this.#seats, askAt(this.#door, key, cost), want);
+      let ask = askAt(this.#door, key, cost);
+      // A look charges no member, not even one with a cost of its own.
+      if (cost === 0 && want !== Want.Permit) ask = { ...ask, costs: ask.costs.map(() => 0) };
+      const request = new Request(this.#seats, ask, want);
       this.#keeper.decide(request, cost !== 0, out, signal ?? undefined, resolve, reject);
     });
   }

@@ -131,7 +131,7 @@ export class Keeper {
       const { state } = seats[i];
       const { terms, reason: known } = request.parts[i];
       const start = at + i * step;
-      const refused = reply[start + Field.Refused] === 1 && (known === null || known === 'queued');
+      const refused = reply[start + Field.Ahead] < 0 && (known === null || known === 'queued');
       const reason = refused ? terms.refusal : known;
       state.allowed = reason === null;
       state.reason = reason;

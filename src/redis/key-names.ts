@@ -32,6 +32,8 @@ export class KeyNames {
   /** Two limits share their state if and only if this, and the server, are the same. */
   readonly space: string;
   private readonly hashTag: string | undefined;
+  /** What comes before a key, by tag. */
+  private readonly starts: Map<string, string> = new Map();
 
   constructor(name: string, kind: KindLetter, hashTag: string | undefined) {
     this.space = `${encodeURIComponent(name)}:${kind}`;
@@ -43,7 +45,12 @@ export class KeyNames {
   }
 
   nameOf(key: Key, tag: string): string {
-    const start = startOf(tag) + this.space;
+    let start = this.starts.get(tag);
+    if (start === undefined) {
+      // Joined, so that it is one flat string that each name only points to.
+      start = [startOf(tag), this.space].join('');
+      this.starts.set(tag, start);
+    }
     if (typeof key === 'number') return `${start}#${key}`;
     // UTF-8 has no way to write half a surrogate pair, so such keys would run together.
     return /\p{Surrogate}/u.test(key) ? start + JSON.stringify(key) : `${start}:${key}`;

@@ -34,7 +34,7 @@ export class LeaseMember extends RedisMember {
 
   private presentTerms(): Terms {
     const { info } = this.standIn;
-    const text = `["i",${Math.min(info.limit, MAX_LIMIT)},false,0,1,${this.leaseMs * 1000}]`;
+    const text = `["i",${Math.min(info.limit, MAX_LIMIT)},false,0,0,0,0,0,1,${this.leaseMs * 1000}]`;
     return {
       info,
       stored: true,

@@ -5,8 +5,9 @@
 //
 //   [id, notAfter, clock offset, marker's life in ms, [policy, ...], op, arg, ..., op, arg, ...]
 //
-// A policy is [kind, capacity, injected time or false, then (since, limit, window) for each recent rate]. A call has
-// one arg for each member, or false to leave that member out. Times are microseconds.
+// A policy is [kind, capacity, injected time or false, step, stepEarly, fill, fillEarly], as in algorithms/policy.ts,
+// and then (since, limit, window) for each recent rate.
+// A call has one arg for each member, or false to leave that member out. Times are microseconds.
 
 export const enum Op {
   /** The args are costs, or lease ids. */
@@ -30,9 +31,7 @@ export const enum Head {
 
 /** What follows for each member of a `Look`, `Take` or `Hold`. */
 export const enum Field {
-  /** 1 if the cost does not fit. */
-  Refused,
-  /** The time until the key is like a new one. */
+  /** The time until the key is like a new one; where the cost does not fit, −1 less that. */
   Ahead,
   A,
   /** For a sliding log that refuses, the time until the cost fits. */
@@ -45,6 +44,12 @@ export const enum Field {
 }
 
 export type Reply = readonly number[];
+
+/** `Field.Ahead` of the part at `at`, whether or not the cost fitted. */
+export function aheadOf(reply: Reply, at: number): number {
+  const ahead = reply[at + Field.Ahead];
+  return ahead < 0 ? -1 - ahead : ahead;
+}
 
 /** The letter of each kind of limit, in requests and in the names of keys. */
 export type KindLetter = 'b' | 'f' | 'h' | 'w' | 'l' | 'i';

@@ -13,7 +13,7 @@ import type { Key, PolicyInfo, Rate } from '../core/types.js';
 import { LocalMeter } from '../memory/local-meter.js';
 import { changesPolicy } from '../memory/meter.js';
 import { RedisMember, type Terms } from './member.js';
-import { Field, type KindLetter, type Reply } from './protocol.js';
+import { aheadOf, Field, type KindLetter, type Reply } from './protocol.js';
 import { elapsedMs } from './real-time.js';
 import type { RedisSettings } from './settings.js';
 
@@ -52,7 +52,7 @@ class RateTerms implements Terms {
     const { policy } = this;
     const { cells } = replied;
     const isLog = policy.kind === Kind.SlidingLog;
-    cells[0] = reply[at + Field.Ahead];
+    cells[0] = aheadOf(reply, at);
     cells[1] = reply[at + Field.A];
     cells[2] = reply[at + Field.B];
     if (isLog) gauge.used = cells[1];
@@ -88,7 +88,9 @@ class RateTerms implements Terms {
   }
 
   private encodeAt(now: number | false): string {
-    return `["${this.member.letter}",${this.policy.capacity},${now},${this.changes.join()}]`;
+    const { kind, capacity, step, stepEarly, fill, fillEarly } = this.policy;
+    const refill = kind === Kind.TokenBucket ? [step, stepEarly, fill, fillEarly] : [0, 0, 0, 0];
+    return `[${[`"${this.member.letter}"`, capacity, now, ...refill, ...this.changes].join()}]`;
   }
 }
 

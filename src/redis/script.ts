@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
-import { BATCH } from './lua/batch.js';
+import { CALLS, CLOSE, OPEN } from './lua/batch.js';
 import { EXACT } from './lua/exact.js';
 import { FIXED_WINDOW } from './lua/fixed-window.js';
 import { LEASES } from './lua/leases.js';
+import { quickLoop } from './lua/quick.js';
 import { RECORD } from './lua/record.js';
 import { SLIDING_LOG } from './lua/sliding-log.js';
 import { SLIDING_WINDOW } from './lua/sliding-window.js';
@@ -25,15 +26,18 @@ const KINDS: Record<KindLetter, string> = {
 
 const scripts = new Map<string, Script>();
 
-/** The script for some kinds of limit. It holds no others, because Redis defines its functions anew on every run. */
+/** The script for members of these kinds. It holds no others, since Redis makes its functions anew on every run. */
 export function scriptFor(letters: readonly KindLetter[]): Script {
   const kinds = [...new Set(letters)].sort();
-  let script = scripts.get(kinds.join(''));
+  const alone = letters.length === 1;
+  const id = `${kinds.join('')} ${alone}`;
+  let script = scripts.get(id);
   if (script === undefined) {
     const table = kinds.map((letter) => `${letter} = (function()${KINDS[letter]}end)()`).join(',\n');
-    const text = `${EXACT}${RECORD}\nlocal kinds = {\n${table}\n}\n${BATCH}`;
+    const general = `if request[cursor] then${RECORD}local kinds = {\n${table}\n}${CALLS}end`;
+    const text = [EXACT, OPEN, alone ? quickLoop(letters[0]) : '', general, CLOSE].join('\n');
     script = { text, sha: createHash('sha1').update(text).digest('hex') };
-    scripts.set(kinds.join(''), script);
+    scripts.set(id, script);
   }
   return script;
 }

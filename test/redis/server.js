@@ -70,7 +70,7 @@ class Server {
   async call(...command) {
     const client = new Redis(this.port, HOST, { enableReadyCheck: false, retryStrategy: null, protocol: 2 });
     try {
-      return await client.call(...command);
+      return await client.on('error', () => {}).call(...command);
     } finally {
       client.disconnect();
     }

@@ -1,7 +1,7 @@
+// The parts of the script that run a batch of calls, as protocol.ts describes them.
 import { Op } from '../protocol.js';
 
-/** Runs a batch of calls, as protocol.ts describes them. `kinds` holds the algorithms, by letter. */
-export const BATCH: string = `
+export const OPEN: string = `
 local request = cjson.decode(ARGV[1])
 local id, policies = request[1], request[5]
 local values = redis.call('MGET', unpack(KEYS))
@@ -14,32 +14,39 @@ local clock = redis.call('TIME')
 local time = clock[1] * 1000000 + clock[2]
 if time > request[2] then return { time, 0 } end
 
+-- Expiry runs on the server's clock, while an injected one may stand still.
+local INJECTED_GRACE_MS = 60000
+-- The next call starts at request[cursor], and its keys after KEYS[k].
+local cursor, k = 6, 0
+local reply, length = { time, 1, nil, nil, nil }, 2
+local written, changed = {}, false
+`;
+
+/** Runs the calls from `cursor` on. `kinds` holds the algorithms, by letter. */
+export const CALLS: string = `
 local members = #policies
 for i = 1, members do
   local given = policies[i]
   local injected, last = given[3], #given
   local shift = injected and 0 or request[3]
-  local p = {
+  policies[i] = {
     kind = kinds[given[1]], firstHit = given[1] == 'h', capacity = given[2], now = injected or time,
     changes = given, shift = shift, changedAt = given[last - 2] + shift, limit = given[last - 1], window = given[last],
-    -- Expiry runs on the server's clock, while a test's may stand still.
-    grace = injected and 60000 or 0,
+    step = given[4], stepEarly = given[5], fill = given[6], fillEarly = given[7],
+    grace = injected and INJECTED_GRACE_MS or 0,
   }
-  if p.kind.prepare then p.kind.prepare(p) end
-  policies[i] = p
 end
 
 local states, loaded, count = {}, {}, 0
-local reply, length = { time, 1 }, 2
-local inCall, fitting, k = {}, {}, 0
-for call = 6, #request, members + 1 do
+local inCall, fitting = {}, {}
+for call = cursor, #request, members + 1 do
   local op = request[call]
   local allowed = op ~= ${Op.Look}
   for i = 1, members do
     local p, arg, key = policies[i], request[call + i], KEYS[k + i]
     local s = arg and states[key]
     if s == nil then
-      s = p.kind.load(key, values[k + i], p)
+      s = p.kind.load(key, written[key] or values[k + i], p)
       count = count + 1
       states[key], loaded[count] = s, s
     end
@@ -66,12 +73,11 @@ for call = 6, #request, members + 1 do
     end
     if op <= ${Op.Hold} then
       s = s or { now = 0, ends = 0, a = 0, b = 0, serial = 0 }
-      local fits = fitting[i]
-      reply[length + 1] = fits and 0 or 1
-      reply[length + 2] = s.ends == 0 and 0 or s.ends - s.now
-      reply[length + 3] = s.a
-      reply[length + 4] = not fits and p.kind.retryIn and p.kind.retryIn(s, p, arg) or s.b
-      length = length + 4
+      local fits, ahead = fitting[i], s.ends == 0 and 0 or s.ends - s.now
+      reply[length + 1] = fits and ahead or -1 - ahead
+      reply[length + 2] = s.a
+      reply[length + 3] = not fits and p.kind.retryIn and p.kind.retryIn(s, p, arg) or s.b
+      length = length + 3
       if op == ${Op.Hold} then
         reply[length + 1] = s.now
         reply[length + 2] = s.serial
@@ -81,7 +87,6 @@ for call = 6, #request, members + 1 do
   end
 end
 
-local changed = false
 for i = 1, count do
   local s = loaded[i]
   if s.dirty then
@@ -89,6 +94,9 @@ for i = 1, count do
     changed = true
   end
 end
+`;
+
+export const CLOSE: string = `
 if changed then redis.call('PSETEX', KEYS[#KEYS], request[4], struct.pack('>d', id) .. cmsgpack.pack(reply)) end
 return reply
 `;

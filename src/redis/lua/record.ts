@@ -14,8 +14,9 @@ end
 -- Takes a state that was written at 'stamp' through the changes of rate that this process has made since.
 local function restate(s, p, stamp, from)
   local changes, now = p.changes, s.now
-  local first, own = 4, false
-  for i = 4, #changes, 3 do
+  -- The changes start from the rate that it was written under, or else from the one in force here at the time.
+  local first, own = 8, false
+  for i = first, #changes, 3 do
     local at = changes[i] + p.shift
     local same = changes[i + 1] == from.limit and changes[i + 2] == from.window
     if at <= stamp and (same or not own) or same and not own then first, own = i, same end

@@ -31,11 +31,6 @@ return {
   save = save,
   convert = convert,
 
-  prepare = function(p)
-    p.step, p.stepEarly = refillTime(p, 1)
-    p.fill, p.fillEarly = refillTime(p, p.capacity)
-  end,
-
   fits = function(s, p, cost)
     local ends, early = after(s, p, cost)
     local ahead = ends - s.now

@@ -1,0 +1,26 @@
+// Another process that shares a limit: node child.js <port> <task>.
+import { once } from 'node:events';
+import { combine } from 'rateshield';
+import { connect, inFlightOn, limiterOn, times } from './helpers.js';
+import { HOST } from './server.js';
+
+const [port, task] = process.argv.slice(2);
+const client = connect({ host: HOST, port: Number(port) });
+
+if (task === 'hold') {
+  process.send((await inFlightOn(client, { name: 'held', limit: 1, leaseMs: 1000 }).acquire('a')).allowed);
+} else {
+  const limiter = limiterOn(client, { name: task, algorithm: task, limit: 100, window: '400d' });
+  const gate = combine({ limiter });
+  await limiter.check('a', 0);
+  process.send('ready');
+  await once(process, 'message');
+  const decisions = await times(10, async (caller) => {
+    const own = [];
+    for (let i = 0; i < 10; i++) own.push(await (caller % 2 ? limiter.check('a') : gate.acquire('a')));
+    return own;
+  });
+  process.send(decisions.flat().flatMap(({ allowed, remaining }) => (allowed ? remaining : [])));
+  // Nothing of the limiter's may keep the process alive.
+  client.disconnect();
+}

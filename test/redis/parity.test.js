@@ -1,0 +1,148 @@
+// The script against the engine in memory, on what the conformance suite leaves out: settling, updates and gates.
+import assert from 'node:assert/strict';
+import { it } from 'node:test';
+import fc from 'fast-check';
+import { combine, createLimiter, manualClock } from 'rateshield';
+import {
+  extremeSettings,
+  prepare,
+  smallSettings,
+  startTimes,
+  steps,
+  VARIANTS,
+  verify,
+} from '../conformance/arbitraries.js';
+import { limiterOn, onEachServer } from './helpers.js';
+
+const RUNS = 25;
+const plain = (decision) => structuredClone({ ...decision, release: 0, settle: 0 });
+const rateOf = ({ limit, window, burst }, { algorithm }) =>
+  algorithm === 'token-bucket' ? { limit, window, burst: burst ?? limit } : { limit, window };
+
+/** What a permit may turn out to have cost. */
+const ACTUALS = {
+  nothing: () => 0,
+  oneLess: (cost) => Math.max(0, cost - 1),
+  half: (cost) => Math.floor(cost / 2),
+  more: (cost) => cost + 1,
+  triple: (cost) => Math.min(3 * cost, Number.MAX_SAFE_INTEGER),
+};
+
+/** Steps, each of which may also settle an earlier permit or change the rate. */
+function scripts(rates) {
+  const settle = fc.record({ permit: fc.nat(5), actual: fc.constantFrom('nothing', ...Object.keys(ACTUALS)) });
+  const extra = fc.record({
+    settle: fc.oneof(fc.constant(undefined), settle),
+    rate: fc.oneof({ weight: 9, arbitrary: fc.constant(undefined) }, { weight: 1, arbitrary: rates }),
+  });
+  return fc
+    .tuple(steps(fc.constant('a'), 40), fc.array(extra, { minLength: 40, maxLength: 40 }))
+    .map(([calls, extras]) => calls.map((call, i) => ({ ...call, ...extras[i] })));
+}
+
+/** `local` and `remote` are limiters or gates; `first` and `remoteFirst` are the limiters that `settings` describes. */
+async function compare({ local, remote, first = local, remoteFirst = remote }, settings, clock, script) {
+  const permits = [];
+  let last;
+  for (const step of script) {
+    const { limit, windowMs } = first.policies[0];
+    const cost = prepare(step, { limit, window: windowMs }, clock, first, last);
+    if (step.rate !== undefined) {
+      for (const limiter of [first, remoteFirst]) limiter.update(rateOf(step.rate, settings));
+    }
+    if (step.verb === 'reset') {
+      local.reset('a');
+      await remote.reset('a');
+    }
+    // The script has a quick loop for `check`, and general code for `acquire`.
+    const verb = (step.costShare * 1e6) % 3 < 1 ? 'check' : 'acquire';
+    last = local[verb]('a', cost);
+    const permit = await remote[verb]('a', cost);
+    assert.deepEqual(plain(permit), plain(last));
+    if (last.allowed && verb === 'acquire') permits.unshift({ cost, pair: [last, permit] });
+
+    const [chosen] = step.settle === undefined ? [] : permits.splice(step.settle.permit % permits.length, 1);
+    if (chosen === undefined) continue;
+    for (const each of chosen.pair) await each.settle(ACTUALS[step.settle.actual](chosen.cost));
+    assert.deepEqual(await remote.check('a', 0), local.check('a', 0));
+  }
+  const counts = ({ allowed, denied, deniedBy, degraded }) => ({ allowed, denied, deniedBy, degraded });
+  assert.deepEqual(counts(remote.stats()), counts(local.stats()));
+}
+
+onEachServer('parity with memory', (world) => {
+  const pairOf = (settings, clock) => [
+    createLimiter({ ...settings, clock }),
+    limiterOn(world.client, { ...settings, clock }),
+  ];
+
+  for (const [name, variant] of Object.entries(VARIANTS)) {
+    for (const [range, rates] of Object.entries({ small: smallSettings(variant), extreme: extremeSettings(variant) })) {
+      it(`${name} settles and updates alike, at ${range} settings`, () => {
+        const agrees = (settings, start, script) => {
+          const clock = manualClock(start);
+          const [local, remote] = pairOf(settings, clock);
+          return compare({ local, remote }, settings, clock, script);
+        };
+        return verify(fc.asyncProperty(rates, startTimes, scripts(rates), agrees), RUNS);
+      });
+    }
+
+    it(`${name} holds the largest debts alike`, async () => {
+      const clock = manualClock(1000);
+      const [local, remote] = pairOf({ ...variant, limit: 3, window: '1d' }, clock);
+      const permits = [local.acquire('a'), local.acquire('a'), await remote.acquire('a'), await remote.acquire('a')];
+      for (const permit of permits) await permit.settle(Number.MAX_SAFE_INTEGER);
+      for (const window of ['1d', '2d', '2d']) {
+        for (const limiter of [local, remote]) limiter.update({ window });
+        assert.deepEqual(await remote.check('a'), local.check('a'));
+        clock.advance(86_400_000);
+      }
+    });
+  }
+
+  it('a gate of any three algorithms answers alike, member by member', () => {
+    const any = fc.oneof(...Object.values(VARIANTS).map(smallSettings));
+    const third = fc.oneof(any, any, fc.constantFrom({ limit: Infinity, window: 1 }, { limit: 0, window: 1 }));
+    const agrees = (all, start, script) => {
+      const clock = manualClock(start);
+      const pairs = all.map((settings) => pairOf(settings, clock));
+      const [local, remote] = [0, 1].map((side) =>
+        combine({
+          own: pairs[0][side],
+          total: { limiter: pairs[1][side], key: 'all', cost: 1 },
+          half: { limiter: pairs[2][side], cost: (_, cost) => Math.floor(cost / 2) },
+        }),
+      );
+      return compare({ local, remote, first: pairs[0][0], remoteFirst: pairs[0][1] }, all[0], clock, script);
+    };
+    const rates = smallSettings(VARIANTS['token-bucket']);
+    return verify(fc.asyncProperty(fc.tuple(any, any, third), startTimes, scripts(rates), agrees), 2 * RUNS);
+  });
+
+  it('a long log is searched, refunded and trimmed alike', async () => {
+    const clock = manualClock(0);
+    const [local, remote] = pairOf({ algorithm: 'sliding-log', limit: 6000, window: 5000 }, clock);
+    const pairs = [];
+    for (let i = 0; i < 3000; i++, clock.advance(0.9)) pairs.push([local.acquire('a', 2), remote.acquire('a', 2)]);
+    await Promise.all(pairs.map(([, promise]) => promise));
+    for (const i of [0, 1, 2, 10, 11, 700, 2998, 2999]) for (const permit of pairs[i]) await (await permit).settle(0);
+    for (const pause of [0, 2301, 3, 40, 2500, 200]) {
+      clock.advance(pause);
+      for (const cost of [5990, 6000, 3000, 0]) assert.deepEqual(await remote.check('a', cost), local.check('a', cost));
+    }
+  });
+
+  it('calls that are not awaited keep the time and the rate at which they were made', async () => {
+    const clock = manualClock(0);
+    const [local, remote] = pairOf({ limit: 2, window: 1000 }, clock);
+    await remote.check('a', 0);
+    const calls = Array.from({ length: 30 }, (_, i) => {
+      clock.advance(130);
+      if (i % 7 === 6)
+        for (const limiter of [local, remote]) limiter.update({ limit: [5, Infinity, 0, 3][(i - 6) / 7] });
+      return [local.check('a'), remote.check('a')];
+    });
+    for (const [expected, actual] of calls) assert.deepEqual(await actual, expected);
+  });
+});
