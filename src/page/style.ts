@@ -31,6 +31,7 @@ section { grid-column: span 2; }
 .scroll th { color: var(--muted); font-size: 13px; font-weight: 600; vertical-align: bottom; }
 .scroll td { min-width: 7em; border-top: 1px solid var(--line); overflow-wrap: anywhere; unicode-bidi: isolate; }
 .scroll .number { min-width: 0; text-align: right; }
+.scroll .number + :not(.number) { padding-left: 32px; }
 .scroll td.number { white-space: nowrap; }
 .plot { overflow: hidden; }
 .u-legend { font-size: 13px; }

@@ -1,5 +1,7 @@
 // Whose request a line is.
+import type { Key } from '../core/types.js';
 import { type AddressOptions, ClientAddresses } from '../http/address.js';
+import { packIPv4 } from './ipv4.js';
 import { detached, type LogLine, Unreadable } from './log-line.js';
 
 /** What a server that looks names up writes in place of an address. */
@@ -17,10 +19,12 @@ export class Clients {
     this.trustsAny = (options.trustProxy?.length ?? 0) > 0;
   }
 
-  /** The key that the middleware would have given the request. */
-  keyOf(line: LogLine): string | Unreadable {
+  /** The key that the middleware would have given the request, packed if it is an IPv4 address. */
+  keyOf(line: LogLine): Key | Unreadable {
     const logged = line.field('address');
     if (logged === undefined) return NO_ADDRESS;
+    const packed = this.trustsAny ? undefined : packIPv4(logged);
+    if (packed !== undefined) return packed;
     // nginx writes "unix:" for a peer on a Unix socket.
     const peer = logged === 'unix:' ? undefined : logged;
     let forwardedFor: string | undefined;
@@ -29,7 +33,7 @@ export class Clients {
       if (forwardedFor === undefined) this.unforwarded++;
     }
     const key = this.addresses.clientKey(peer, forwardedFor);
-    if (key !== undefined) return key;
+    if (key !== undefined) return packIPv4(key) ?? key;
     if (HOST_NAME.test(logged)) return detached(logged.toLowerCase());
     return new Unreadable('%s is not a client address; to count by another field, use --key', logged);
   }

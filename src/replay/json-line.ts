@@ -101,13 +101,21 @@ export class JsonLine implements LogLine {
 }
 
 /**
- * Finds a top-level string without escapes, or a number, that has only strings, numbers and the like before it.
- * That is most fields of most logs, and takes a fraction of the time of `JSON.parse`, which reads the rest.
+ * Finds a number, or a string without escapes, by skipping the members before it. That serves most fields of most logs
+ * in a fraction of the time of `JSON.parse`, which reads the rest. Only one branch fits any character, so a line that
+ * does not match fails in linear time.
  */
 function shortcutTo(place: string): RegExp {
-  const name = JSON.stringify(place).replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
-  const member = String.raw`${STRING}: ?(?:${STRING}|[\w.+-]+), ?`;
-  return new RegExp(String.raw`^\{(?:${member})*?${name}: ?(?:"([^"\\]*)"|(\d+(?:\.\d+)?)[,}])`);
+  const nested = (depth: number): string =>
+    String.raw`[{[](?:${STRING}|[^"{}[\]]${depth > 1 ? `|${nested(depth - 1)}` : ''})*[}\]]`;
+  const members = String.raw`\{(?:${STRING}: ?(?:${STRING}|[\w.+-]+|${nested(3)}), ?)*?`;
+  const names = place.split('.').map((name) =>
+    JSON.stringify(name)
+      .slice(1, -1)
+      .replace(/[\\^$*+?()[\]{}|]/g, '\\$&'),
+  );
+  const path = names.join(String.raw`(?:\.|": ?${members}")`);
+  return new RegExp(String.raw`^${members}"${path}": ?(?:"([^"\\]*)"|(\d{1,15}(?:\.\d+)?)[,}])`);
 }
 
 /** The value at a name, or at a dotted path. Letter case counts only if the exact name is there. */
@@ -128,7 +136,9 @@ function member(record: Record<string, unknown>, name: string): unknown {
   return key === undefined ? undefined : record[key];
 }
 
-function parseJson(text: string): unknown {
+function parseJson(line: string): unknown {
+  // A 64-bit id does not fit a number, and two clients would become one.
+  const text = /[:,[]\s*\d{16}/.test(line) ? line.replace(TOKEN, quoteIfLong) : line;
   try {
     return JSON.parse(text);
   } catch {
@@ -138,6 +148,10 @@ function parseJson(text: string): unknown {
       return null;
     }
   }
+}
+
+function quoteIfLong(spaced: string, token: string): string {
+  return /^\d{16,}$/.test(token) ? `"${token}"` : spaced;
 }
 
 /** A line that was cut short, up to its last whole member, with its objects closed. */

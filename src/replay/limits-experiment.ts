@@ -1,6 +1,6 @@
 // Limits side by side: each one sees every request, as if it were the only one.
 import type { Clock } from '../core/clock.js';
-import type { LimiterOptions, PolicyInfo } from '../core/types.js';
+import type { Key, LimiterOptions, PolicyInfo } from '../core/types.js';
 import type { AddressOptions } from '../http/address.js';
 import { digest } from '../http/digest.js';
 import { createLimiter } from '../memory/limiter.js';
@@ -16,7 +16,7 @@ export function policyText({ algorithm, limit, windowMs, burst }: PolicyInfo): s
   return `${algorithm} ${limit}/${durationText(windowMs)}${burst === limit ? '' : ` burst ${burst}`}`;
 }
 
-export class LimitsExperiment implements Experiment<string> {
+export class LimitsExperiment implements Experiment<Key> {
   readonly trials: readonly Trial[];
   private readonly keyField: string;
   private readonly clients: Clients;
@@ -30,14 +30,14 @@ export class LimitsExperiment implements Experiment<string> {
     });
   }
 
-  requestOf(line: LogLine): string | Unreadable {
+  requestOf(line: LogLine): Key | Unreadable {
     if (this.keyField === 'address') return this.clients.keyOf(line);
     const key = line.field(this.keyField);
     if (key === undefined) return new Unreadable('it has no value for the field %s', this.keyField);
     return detached(key.length > MAX_KEY_LENGTH ? `${key.slice(0, MAX_KEY_LENGTH - 32)}…${digest(key)}` : key);
   }
 
-  decide(key: string, time: number): void {
+  decide(key: Key, time: number): void {
     for (const trial of this.trials) trial.count(trial.limiters[0].allow(key), key, time);
   }
 

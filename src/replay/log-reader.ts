@@ -3,7 +3,7 @@ import { AccessLine } from './access-line.js';
 import type { Input } from './input.js';
 import { JsonLine } from './json-line.js';
 import { type LogLine, Unreadable } from './log-line.js';
-import { ReorderBuffer } from './reorder.js';
+import { ReorderBuffer, type Sink } from './reorder.js';
 import type { TimeUnit } from './timestamps.js';
 
 /** The most requests that wait for earlier ones, whatever the span. */
@@ -18,10 +18,8 @@ export interface ReadOptions {
   timeUnit?: TimeUnit;
 }
 
-export interface Consumer<R> {
+export interface Consumer<R> extends Sink<R> {
   requestOf(line: LogLine): R | Unreadable;
-  /** Called in order of time. */
-  consume(time: number, requests: readonly R[]): void;
 }
 
 export interface Problems {
@@ -64,12 +62,11 @@ export class LogReader<R> {
   };
   private readonly options: ReadOptions;
   private readonly consumer: Consumer<R>;
-  private readonly buffer: ReorderBuffer<R>;
+  private readonly buffer: ReorderBuffer<R> = new ReorderBuffer();
 
   constructor(options: ReadOptions, consumer: Consumer<R>) {
     this.options = options;
     this.consumer = consumer;
-    this.buffer = new ReorderBuffer((time, requests) => consumer.consume(time, requests));
   }
 
   async read(inputs: readonly Input[], onBatch: () => void): Promise<void> {
@@ -78,7 +75,7 @@ export class LogReader<R> {
       while (open.length > 0) {
         // Nothing can be decided beyond the source that is furthest behind, so that one is read.
         const source = open.reduce((behind, other) => (other.newest < behind.newest ? other : behind));
-        this.buffer.release(source.newest - this.options.reorderMs, MAX_HELD);
+        this.buffer.release(source.newest - this.options.reorderMs, MAX_HELD, this.consumer);
         const { done, value } = await source.batches.next();
         if (done) {
           if (source.newestLine === 0) throw noReadableLine(source);
@@ -91,7 +88,7 @@ export class LogReader<R> {
     } finally {
       await Promise.all(open.map(({ batches }) => batches.return()));
     }
-    this.buffer.release(Number.POSITIVE_INFINITY, 0);
+    this.buffer.release(Number.POSITIVE_INFINITY, 0, this.consumer);
   }
 
   private readLine(source: Source, untrimmed: string): void {

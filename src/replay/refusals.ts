@@ -1,8 +1,10 @@
+import type { Key } from '../core/types.js';
+
 /** Up to this many refused clients are counted exactly. */
 export const MAX_CLIENTS = 100_000;
 
 export interface RefusedClient {
-  readonly key: string;
+  readonly key: Key;
   denied: number;
   readonly first: number;
   last: number;
@@ -17,13 +19,13 @@ export interface RefusedClient {
 export class Refusals {
   /** False once some were forgotten, from when every count is a floor. */
   exact: boolean = true;
-  private readonly clients: Map<string, RefusedClient> = new Map();
+  private readonly clients: Map<Key, RefusedClient> = new Map();
 
   get count(): number {
     return this.exact ? this.clients.size : MAX_CLIENTS + 1;
   }
 
-  add(key: string, time: number): void {
+  add(key: Key, time: number): void {
     const client = this.clients.get(key);
     if (client === undefined) {
       if (this.clients.size === MAX_CLIENTS) this.thin();

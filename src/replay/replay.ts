@@ -19,33 +19,31 @@ class Run<R> implements Consumer<R> {
   from: number = Number.NaN;
   to: number = Number.NaN;
   private readonly clock: ManualClock = manualClock();
-  /** Each trial's counts that are in the timeline already. */
-  private readonly recorded: { allowed: number; denied: number }[];
 
   constructor(experimentOn: ExperimentOn<R>) {
     this.experiment = experimentOn(this.clock);
     this.timeline = new Timeline(this.experiment.trials.length);
-    this.recorded = this.experiment.trials.map(() => ({ allowed: 0, denied: 0 }));
   }
 
   requestOf(line: LogLine): R | Unreadable {
     return this.experiment.requestOf(line);
   }
 
-  consume(time: number, requests: readonly R[]): void {
-    const { experiment, timeline } = this;
-    if (Number.isNaN(this.from)) this.from = time;
-    this.to = time;
-    timeline.reach(time, this.keysAt);
-    this.clock.set(time);
-    for (const request of requests) experiment.decide(request, time);
-    // Keys are only added within an instant, so its peak is at its end.
-    experiment.trials.forEach((trial, index) => {
-      const recorded = this.recorded[index];
-      timeline.add(index, trial.allowed - recorded.allowed, trial.denied - recorded.denied, trial.liveKeys());
-      recorded.allowed = trial.allowed;
-      recorded.denied = trial.denied;
-    });
+  consume(time: number, request: R): void {
+    if (time !== this.to) {
+      if (Number.isNaN(this.from)) this.from = time;
+      else this.endInstant();
+      this.to = time;
+      this.timeline.reach(time, this.keysAt);
+      this.clock.set(time);
+    }
+    this.experiment.decide(request, time);
+  }
+
+  /** Keys are only added within an instant, so its peak is at its end. */
+  endInstant(): void {
+    const { trials } = this.experiment;
+    for (let index = 0; index < trials.length; index++) trials[index].record(this.timeline.lastStep(index));
   }
 
   private readonly keysAt = (time: number): number[] => {
@@ -62,6 +60,7 @@ export async function replay<R>(
   const run = new Run(experimentOn);
   const reader = new LogReader(options, run);
   await reader.read(inputs, () => options.onProgress?.(reader.reading.lines));
+  run.endInstant();
   const files = inputs.map(({ name }) => name);
   return { report: buildReport(files, reader.reading, run, options), timeline: run.timeline };
 }

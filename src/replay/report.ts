@@ -1,5 +1,6 @@
 // The result of a replay, in the shape that `--json` prints.
 import type { PolicyInfo } from '../core/types.js';
+import { keyText } from './ipv4.js';
 import type { Reading } from './log-reader.js';
 import { MAX_CLIENTS } from './refusals.js';
 import type { Step, Timeline } from './timeline.js';
@@ -75,7 +76,7 @@ function resultOf({ name, limiters, allowed, denied, refusals }: Trial, steps: r
     suggestedMaxKeys: policy === undefined ? null : suggestMaxKeys(peakKeys),
     evicted: limiters.reduce((sum, limiter) => sum + limiter.stats().evicted, 0),
     topClients: refusals.top(top).map((client) => ({
-      key: client.key,
+      key: keyText(client.key),
       denied: client.denied,
       firstDenied: isoTime(client.first),
       lastDenied: isoTime(client.last),

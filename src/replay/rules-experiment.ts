@@ -1,13 +1,14 @@
 // A rules file, applied as `serve` applies it. Usage is kept in memory even if the file names a Redis.
 import type { Clock } from '../core/clock.js';
 import { createDecision, type Decision } from '../core/decision.js';
-import type { Gate, Limiter } from '../core/types.js';
+import type { Gate, Key, Limiter } from '../core/types.js';
 import { digest } from '../http/digest.js';
 import { memoryBackend } from '../service/backend.js';
 import type { Plan } from '../service/plan.js';
 import { RuleSet } from '../service/rule-set.js';
 import type { Rules } from '../service/rules.js';
 import { Clients } from './clients.js';
+import { keyText } from './ipv4.js';
 import { detached, type LogLine, Unreadable } from './log-line.js';
 import { type Experiment, Trial } from './trial.js';
 
@@ -18,7 +19,7 @@ interface Request {
   readonly plan: Plan<Limiter, Gate>;
   readonly key: string;
   /** Refusals are listed by address, since a header that is a key is often a secret. */
-  readonly client: string;
+  readonly client: Key;
 }
 
 /** The request headers that limits count by. */
@@ -66,7 +67,7 @@ export class RulesExperiment implements Experiment<Request> {
     // Rules take a path as Node hands it over, one character a byte.
     const target = /[^ -~]/.test(path) ? Buffer.from(path).toString('latin1') : path;
     const plan = this.ruleSet.match(host ?? '', method, target);
-    return { plan, client, key: plan.keyOf(client, (name) => this.headerKey(line, name)) };
+    return { plan, client, key: plan.keyOf(keyText(client), (name) => this.headerKey(line, name)) };
   }
 
   decide({ plan, key, client }: Request, time: number): void {
@@ -85,7 +86,7 @@ export class RulesExperiment implements Experiment<Request> {
   }
 
   /** An allowed request counts for every limit that it was charged to, and a refused one for the limit that refused. */
-  private pass(gate: Gate, key: string, client: string, time: number): boolean {
+  private pass(gate: Gate, key: string, client: Key, time: number): boolean {
     const { allowed, limitedBy } = gate.checkInto(this.decision, key);
     for (const { name } of gate.policies) {
       if (allowed || name === limitedBy) this.byLimit.get(name)?.count(allowed, client, time);

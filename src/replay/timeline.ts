@@ -37,10 +37,9 @@ export class Timeline {
     }
   }
 
-  /** Adds to a trial's last step. */
-  add(trial: number, allowed: number, denied: number, keys: number): void {
+  lastStep(trial: number): Step {
     const steps = this.steps[trial];
-    merge(steps[steps.length - 1], allowed, denied, keys);
+    return steps[steps.length - 1];
   }
 
   private widen(): void {
@@ -52,15 +51,11 @@ export class Timeline {
       for (const [index, { allowed, denied, keys }] of narrow.entries()) {
         const at = Math.floor((startMs + index * stepMs - this.startMs) / this.stepMs);
         wide[at] ??= { allowed: 0, denied: 0, keys: 0 };
-        merge(wide[at], allowed, denied, keys);
+        wide[at].allowed += allowed;
+        wide[at].denied += denied;
+        wide[at].keys = Math.max(wide[at].keys, keys);
       }
       return wide;
     });
   }
-}
-
-function merge(step: Step, allowed: number, denied: number, keys: number): void {
-  step.allowed += allowed;
-  step.denied += denied;
-  step.keys = Math.max(step.keys, keys);
 }

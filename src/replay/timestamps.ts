@@ -102,7 +102,8 @@ export class TimeReader {
   read(text: string, start: number, end: number): number | Unreadable {
     const { before, after } = this;
     const clockEnd = end - after.length;
-    if (text.startsWith(before, start) && text.startsWith(after, clockEnd)) {
+    // Comparing slices is quicker than `startsWith`.
+    if (text.slice(start, start + before.length) === before && text.slice(clockEnd, end) === after) {
       const ms = this.midnight + clockTime(text, start + before.length, clockEnd);
       if (ms >= 0 && ms < END_MS) return ms;
     }
