@@ -9,7 +9,6 @@ import type { TimeUnit } from './timestamps.js';
 /** The most requests that wait for earlier ones, whatever the span. */
 export const MAX_HELD = 2_000_000;
 const MAX_EXAMPLES = 5;
-const NOT_TEXT = 'it has NUL bytes, as UTF-16 and binary files do; use UTF-8 text, plain or gzipped';
 
 export interface ReadOptions {
   /** How far behind the newest line of its file a line may be, and still be put in its place. */
@@ -129,10 +128,17 @@ export class LogReader<R> {
     const { unreadable } = this.reading;
     const isExample = unreadable.count++ < MAX_EXAMPLES;
     if (!isExample && source.firstProblem !== undefined) return;
-    const cause = text.includes('\0') ? NOT_TEXT : problem.cause;
+    const cause = otherFormat(text) ?? problem.cause;
     source.firstProblem ??= `Line ${source.line}: ${cause}.`;
     if (isExample) unreadable.examples.push({ file: source.name, line: source.line, cause });
   }
+}
+
+/** Names the kinds of file that are most often taken for a log. */
+function otherFormat(text: string): string | undefined {
+  if (text.includes('\0')) return 'it has NUL bytes, as UTF-16 and binary files do; use UTF-8 text, plain or gzipped';
+  if (/^\[\s*(\{|$)|^\{$/.test(text)) return 'it opens a JSON array or an indented object; write one object a line';
+  return undefined;
 }
 
 function noReadableLine({ name, firstProblem = 'It is empty.' }: Source): Error {
