@@ -74,6 +74,9 @@ async function experimentOf(flags: ReplayFlags, refuse: Refuse): Promise<Experim
   if (config === undefined) {
     const limits = limitsOf(flags, refuse);
     const keyField = ACCESS_FIELDS.includes(key.toLowerCase()) ? key.toLowerCase() : key;
+    if (keyField !== 'address' && (trustProxy ?? ipv6Prefix) !== undefined) {
+      refuse('--trust-proxy and --ipv6-prefix apply to --key address only.');
+    }
     checkFieldNames(flags, [key.toLowerCase()], refuse);
     return (clock) => new LimitsExperiment(limits, keyField, { trustProxy, ipv6Prefix }, clock);
   }

@@ -62,7 +62,10 @@ test('any JSON field is a key, and long keys stay apart', () => {
   const long = 'x'.repeat(5000);
   const lines = ['a', 'a', `${long}1`, `${long}2`, undefined].map((id) => JSON.stringify({ at: 5, tenant: { id } }));
   const result = report([...ONE_A_MINUTE, '--key', 'tenant.id', '--field', 'time=at', '--time-unit', 's'], lines);
-  assert.deepEqual([result.allowed, refused(result.results[0]), result.from], [3, { a: 1 }, '1970-01-01T00:00:05.000Z']);
+  assert.deepEqual(
+    [result.allowed, refused(result.results[0]), result.from],
+    [3, { a: 1 }, '1970-01-01T00:00:05.000Z'],
+  );
   assert.match(result.unreadable.examples[0].cause, /no value for the field "tenant.id"/);
 });
 
@@ -121,6 +124,7 @@ test('each failure is one line, with status 1 for the work and 2 for the command
     [[...THIRTY, log, '--field', 'tiem=at'], 2, /"tiem", which is not read/],
     [[...THIRTY, log, '--trust-proxy', 'all'], 2, /CIDR/],
     [[...THIRTY, log, '-a', 'sliding-log', '--burst', '2'], 2, /token-bucket only/],
+    [[...THIRTY, log, '--key', 'user', '--ipv6-prefix', '64'], 2, /--key address only/],
     [[log, '--limit', '5'], 2, /Give --limit and --window/],
   ]) {
     const result = rateshield(['replay', ...args]);

@@ -4,7 +4,8 @@ import { rateshield } from '../cli/run.js';
 import { accessLine, EXAMPLE_LOG, jsonLine, refused, report, save } from './logs.js';
 
 const config = (text) => ['--config', save('rules.yaml', `version: 1\n${text}`)];
-const counts = ({ results }) => Object.fromEntries(results.map(({ name, allowed, denied }) => [name, [allowed, denied]]));
+const counts = ({ results }) =>
+  Object.fromEntries(results.map(({ name, allowed, denied }) => [name, [allowed, denied]]));
 
 test('rules match by method and path, charge all or nothing, and shadows refuse nobody', () => {
   const rules = config(`

@@ -4,17 +4,19 @@ import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { get } from 'node:http';
 import { connect } from 'node:net';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import { freePort } from '../redis/server.js';
 import { folder, ONE_A_MINUTE, refused, report, save } from './logs.js';
 
-const missing = (program) => spawnSync(program, ['-h']).error !== undefined && `install ${program}`;
+const PATH = [process.env.PATH, fileURLToPath(new URL('../../.tools/bin', import.meta.url))].join(delimiter);
+const env = { ...process.env, PATH, XDG_DATA_HOME: folder, XDG_CONFIG_HOME: folder };
+const missing = (program) => spawnSync(program, ['-h'], { env }).error !== undefined && `install ${program}`;
 
 /** Starts a server, sends it three requests for one client behind a proxy, and stops it. */
 async function visit(t, port, program, args) {
-  const env = { ...process.env, XDG_DATA_HOME: folder, XDG_CONFIG_HOME: folder };
   const server = spawn(program, args, { stdio: 'ignore', env });
   t.after(() => server.kill());
   for (let listening = false; !listening; await sleep(20)) {
