@@ -1,5 +1,6 @@
 // The process in which one subject is measured.
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { collectGarbage } from '#internal/measure/footprint.js';
 import { timePacedCalls, warmPacer } from '#internal/measure/paced.js';
 import { type Round, serveRounds } from '#internal/measure/probe.js';
@@ -18,7 +19,11 @@ const PACED_TURNS = 10;
 /** Runs some rounds unseen, so that those which count run compiled code on a settled heap. */
 async function warmed(round: Round, rounds: number): Promise<Round> {
   collectGarbage();
-  for (let count = 0; count < rounds; count++) await round();
+  for (let count = 0; count < rounds; count++) {
+    await round();
+    // Timers fire between real rounds, and send the next calls down paths that must be warm too.
+    await sleep(5);
+  }
   return round;
 }
 
