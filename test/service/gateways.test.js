@@ -88,7 +88,7 @@ async function startGateway(t, program, { example, setUp }, ports) {
   const url = `http://127.0.0.1:${ports[8080]}`;
   await until(async () => {
     assert.equal(child.exitCode, null, output);
-    return (await call(`${url}/free`).catch(() => ({}))).status === 200;
+    return (await call(`${url}/free`).catch(() => ({}))).text === 'GET /free 0';
   });
   return url;
 }

@@ -1,0 +1,15 @@
+// The baselines: a node:http server that does nothing or, given "fields", only sends fixed RateLimit fields.
+import { createServer, type RequestListener } from 'node:http';
+import type { AddressInfo } from 'node:net';
+
+const FIELDS = [
+  ...['RateLimit-Policy', '"default";q=1000000;w=3600'],
+  ...['RateLimit', '"default";r=999999;t=1'],
+  ...['Content-Length', '0'],
+];
+const empty: RequestListener = (_, response) => response.end();
+const fields: RequestListener = (_, response) => response.writeHead(200, FIELDS).end();
+
+const server = createServer(process.argv[2] === 'fields' ? fields : empty).listen(0, '127.0.0.1', () => {
+  console.log(JSON.stringify({ check: `http://127.0.0.1:${(server.address() as AddressInfo).port}/check` }));
+});
