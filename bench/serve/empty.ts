@@ -3,9 +3,9 @@ import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 
 const FIELDS = [
-  ...['RateLimit-Policy', '"default";q=1000000;w=3600'],
-  ...['RateLimit', '"default";r=999999;t=1'],
-  ...['Content-Length', '0'],
+  ...['ratelimit-policy', '"default";q=1000000;w=3600'],
+  ...['ratelimit', '"default";r=999999;t=1'],
+  ...['content-length', '0'],
 ];
 const empty: RequestListener = (_, response) => response.end();
 const fields: RequestListener = (_, response) => response.writeHead(200, FIELDS).end();

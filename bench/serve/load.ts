@@ -42,7 +42,13 @@ export async function start(args: string[]): Promise<Server> {
 }
 
 export async function load(url: string, { seconds, firstClient, clients, depth }: Traffic): Promise<Result> {
-  const flags = ['--threads=1', '--connections=32', `--duration=${seconds}s`, '--script=bench/serve/requests.lua'];
+  const flags = [
+    '--threads=1',
+    '--connections=32',
+    '--timeout=10s',
+    `--duration=${seconds}s`,
+    '--script=bench/serve/requests.lua',
+  ];
   const { stdout } = await run('wrk', [...flags, url, '--', ...[firstClient, clients, depth].map(String)]);
   if (/Socket errors/.test(stdout)) throw new Error(`Some requests failed:\n${stdout}`);
   const figure = (pattern: RegExp): number => Number(pattern.exec(stdout)?.[1] ?? 0);

@@ -44,7 +44,7 @@ async function memory(): Promise<void> {
   const clients = 10_000_000;
   console.log('| Different keys | Keys held | Resident MiB |\n|--:|--:|--:|');
   for (let seen = 0, turn = 0; seen < KEYS; turn++) {
-    const { requests } = await load(server.check, { seconds: 10, firstClient: turn * clients, clients, depth: 16 });
+    const { requests } = await load(server.check, { seconds: 20, firstClient: turn * clients, clients, depth: 16 });
     if (requests === 0) throw new Error('The service has stopped answering.');
     const metrics = await (await fetch(`${server.admin}metrics`)).text();
     const metric = (name: string): number =>

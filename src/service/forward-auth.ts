@@ -83,6 +83,6 @@ export class ForwardAuth implements Route {
 
 /** nginx keeps its connection only if the answer has no body. */
 function sendEmpty(response: ServerResponse, status: number, fields: string[]): void {
-  fields.push('Content-Length', '0');
+  fields.push('content-length', '0');
   response.writeHead(status, fields).end();
 }

@@ -3,7 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import { checkKey } from '../core/checks.js';
 import { RateShieldError } from '../core/errors.js';
 import type { ClientAddresses } from '../http/address.js';
-import { digest } from '../http/digest.js';
+import { headerKey } from '../http/digest.js';
 import { GLOBAL_KEY, type Limit } from './plan.js';
 
 /** Undefined for a header that is missing, empty or repeated: nobody knows which copy the upstream will read. */
@@ -26,8 +26,4 @@ export function keyFromJson({ key: source, limiter }: Limit, value: unknown, add
   if (text.length <= limiter.maxKeyLength) return addresses.keyOf(text) ?? text;
   const message = `The key is longer than ${limiter.maxKeyLength} characters. Send a digest of it.`;
   throw new RateShieldError('RATESHIELD_KEY_TOO_LONG', message);
-}
-
-function headerKey(name: string, value: string): string {
-  return `secret:${digest(name === 'authorization' ? value.replace(/^\S+\s+/, '') : value)}`;
 }

@@ -10,16 +10,24 @@ const MAX_READINGS = 16;
 /** Finds anything in a path that makes it differ from its only reading. */
 const UNUSUAL = /[^a-z0-9/._~-]|\/[/.]|.\/$|^[^/]|^$/;
 
-/** What some servers do to a path and others do not, in the order in which they do it. */
-const LIBERTIES: readonly ((path: string) => string)[] = [
-  (path) => path.replace(/#.*/s, ''),
+type Liberty = (path: string) => string;
+
+const TIDYING: readonly Liberty[] = [
   (path) => path.replace(/;[^/]*/g, ''),
-  (path) => path.replace(/%2f/g, '/').replace(/%5c/g, '\\'),
   (path) => path.replace(/\\/g, '/'),
   // `new URL('//x/login', base)` takes "x" for a host.
   (path) => path.replace(/^\/{2,}[^/]*/, ''),
   (path) => path.replace(/\/{2,}/g, '/'),
+  withPlainDots,
   resolveDots,
+];
+
+/** What some servers do to a path and others do not, in order. Some tidy before they decode, and some after. */
+const LIBERTIES: readonly Liberty[] = [
+  (path) => path.replace(/#.*/s, ''),
+  ...TIDYING,
+  (path) => path.replace(/%(2f|5c|3b)/g, unescaped),
+  ...TIDYING,
 ];
 
 /** Every path that a server may take a request target for, or undefined if there are too many to try. */
@@ -33,7 +41,7 @@ export function readingsOf(target: string): string[] | undefined {
     for (const reading of [...readings]) readings.add(liberty(reading));
     if (readings.size > MAX_READINGS) return undefined;
   }
-  return [...new Set(Array.from(readings, withoutLastSlash))];
+  return [...new Set(Array.from(readings, (reading) => withoutLastSlash(withPlainDots(reading))))];
 }
 
 /** The source of a regular expression for a pattern. `*` is one segment or, at the end, any number of them. */
@@ -42,7 +50,7 @@ export function pathPattern(pattern: string): string {
   if (!pattern.startsWith('/')) throw refuse('Start it with "/", as in /login or /api/*.');
   if (/[?#]/.test(pattern)) throw refuse('Leave out the query: rules match the path alone.');
   if (/[\s,]\/|\ufffd/.test(pattern)) throw refuse('Write several paths as [/a, /b], and save the file as UTF-8.');
-  const folded = fold(Buffer.from(pattern).toString('latin1'));
+  const folded = withPlainDots(fold(Buffer.from(pattern).toString('latin1')));
   if (/\/\/|\/\.\.?(\/|$)|[\\;]/.test(folded)) throw refuse('Write it plainly, without "//", "..", "\\" or ";".');
 
   const segments = withoutLastSlash(folded).split('/').slice(1);
@@ -59,12 +67,20 @@ export function literal(text: string): string {
 }
 
 /**
- * Removes the differences that never matter here: letter case, and escapes of anything but a slash or backslash.
+ * Removes the differences that never matter here: letter case, and escapes of characters with no role in a path.
  * Node hands headers over as one character a byte, so unescaped UTF-8 is decoded too.
  */
 function fold(path: string): string {
-  const bytes = path.replace(/%(?!2f|5c)([0-9a-f]{2})/gi, (_, hex) => String.fromCharCode(Number.parseInt(hex, 16)));
+  const bytes = path.replace(/%(?![0-9a-f]{2})/gi, '%25').replace(/%(?!2[35ef]|3b|5c)([0-9a-f]{2})/gi, unescaped);
   return Buffer.from(bytes, 'latin1').toString().toLowerCase();
+}
+
+function unescaped(_escape: string, hex: string): string {
+  return String.fromCharCode(Number.parseInt(hex, 16));
+}
+
+function withPlainDots(path: string): string {
+  return path.replaceAll('%2e', '.');
 }
 
 function resolveDots(path: string): string {

@@ -32,28 +32,27 @@ const SCHEMA_FILE = new URL('../../../schema/rules.schema.json', import.meta.url
 let validate: ValidateFunction<RulesDocument> | undefined;
 
 export function checkShape(source: YamlSource): RulesDocument {
-  validate ??= new Ajv({ allErrors: true, verbose: true, allowUnionTypes: true }).compile<RulesDocument>(
+  validate ??= new Ajv({ verbose: true, allowUnionTypes: true }).compile<RulesDocument>(
     JSON.parse(readFileSync(SCHEMA_FILE, 'utf8')),
   );
   if (validate(source.data)) return source.data;
-  const faults = validate.errors as ErrorObject[];
-  // A misspelt setting is also a missing one, and the misspelling is the better clue.
-  throw explain(source, faults.find(({ keyword }) => keyword === 'additionalProperties') ?? faults[0]);
+  throw explain(source, (validate.errors as ErrorObject[])[0]);
 }
 
 function explain(source: YamlSource, fault: ErrorObject): RateShieldError {
   const { keyword, params, parentSchema: schema = {} } = fault;
   const place = fault.instancePath.split('/').slice(1);
-  if (keyword === 'additionalProperties') {
-    const name: string = params.additionalProperty;
-    const known = Object.keys(schema.properties).join(', ');
+  if (keyword === 'additionalProperties' || keyword === 'required') {
+    const known = Object.keys(schema.properties);
+    // A misspelt setting is also a missing one, and the misspelling is the better clue.
+    const name = Object.keys(fault.data as object).find((setting) => !known.includes(setting));
+    if (name === undefined) {
+      const missing: string = params.missingProperty;
+      return source.error(place, `${show(missing)} is missing. ${schema.properties[missing].description}`);
+    }
     // In braces, "url:redis://…" without its space is one name.
     const shown = show(name.replace(/:.+/s, ':…'));
-    return source.error([...place, name], `Unknown setting ${shown}. Use one of: ${known}.`);
-  }
-  if (keyword === 'required') {
-    const name: string = params.missingProperty;
-    return source.error(place, `${show(name)} is missing. ${schema.properties[name].description}`);
+    return source.error([...place, name], `Unknown setting ${shown}. Use one of: ${known.join(', ')}.`);
   }
   if (fault.propertyName !== undefined) {
     return source.error([...place, fault.propertyName], `Invalid name: ${show(fault.data)}. ${schema.description}`);

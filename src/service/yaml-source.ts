@@ -5,7 +5,9 @@ import { RateShieldError, show } from '../core/errors.js';
 /** The names and indexes that lead from the top of a document to one value. */
 export type Place = readonly (string | number)[];
 
+/** The library searches the document for each alias, so both are bounded. */
 const MAX_ALIASES = 100;
+const MAX_VALUES = 20_000;
 
 export class YamlSource {
   readonly data: unknown;
@@ -15,7 +17,8 @@ export class YamlSource {
 
   constructor(text: string, name: string) {
     this.#name = name;
-    this.#document = parseDocument(text.replace(/\r\n?/g, '\n'), {
+    // Text copied from a web page has no-break spaces.
+    this.#document = parseDocument(text.replace(/\r\n?/g, '\n').replaceAll('\u00a0', ' '), {
       lineCounter: this.#lines,
       merge: true,
       stringKeys: true,
@@ -55,6 +58,16 @@ export class YamlSource {
   }
 
   #checkNodes(): void {
+    let values = 0;
+    visit(this.#document, {
+      Node: (_, node) => {
+        if (++values <= MAX_VALUES) return;
+        throw this.#errorAt(
+          offsetOf(node),
+          `There are over ${MAX_VALUES} values. Use patterns in place of long lists.`,
+        );
+      },
+    });
     let aliases = 0;
     visit(this.#document, {
       Map: (_, map) => {

@@ -60,7 +60,8 @@ test('a host matches in any case, with a port or a final dot', () => {
 test('no other spelling of a path dodges its rule', () => {
   const spellings = String.raw`/login/ /LOGIN /%6cogin /%4Cogin //login /login// /./login /login/. /x/../login /../login
     /x/%2e%2E/login /x%2f..%2flogin /%2flogin /x\..\login /login;a=1 /x/..;/login /login?a#b /login#x //host/login
-    http://host/login /static/../login /static/..%2Flogin /x//../login /caf%C3%A9 /CAF%C3%89 /cafÃ©`;
+    http://host/login /static/../login /static/..%2Flogin /x//../login
+    /%23/../login# /x%252fy%2f..%2flogin /login%3bx /caf%C3%A9 /CAF%C3%89 /cafÃ©`;
   for (const target of spellings.split(/\s+/)) assert.ok(limitsOf('POST', target).includes('login'), target);
 });
 
@@ -68,6 +69,7 @@ test('a limited path cannot be dressed up as an exempt one', () => {
   for (const target of ['/api/../health', '/api/..%2fhealth', '/api/x/../../static/a', '/api/..;/health']) {
     assert.ok(limitsOf('GET', target).includes('api'), target);
   }
+  assert.ok(limitsOf('GET', '/./api%2f..').includes('api'));
   assert.deepEqual(limitsOf('GET', '/users/a%2fb/posts'), ['posts', 'rest']);
 });
 
@@ -81,10 +83,11 @@ test('a request answers to the rule of the path that real parsers make of it', (
     (target) => new URL(`http://host${target}`).pathname,
     (target) => posix.normalize(decodeURIComponent(target.split('?')[0])),
     (target) => posix.normalize(decodeURIComponent(target.split('?')[0].replace(/;[^/]*/g, ''))),
+    (target) => decodeURIComponent(posix.normalize(target.split('?')[0])),
     (target) => target.split(/[?#]/)[0],
   ];
   const piece = fc.constantFrom(
-    ...'/ / /login /api /health /static /x /.. /. /%2e%2e .. login %2f %5C \\ ; # ? %3b %23 %25'.split(' '),
+    ...'/ / /login /api /health /static /x /.. /. /%2e%2e .. login %2f %5C \\ ; # ? %3b %23 %25 %252f'.split(' '),
   );
   let compared = 0;
   fc.assert(

@@ -74,6 +74,7 @@ test('a file reads the same however it was saved', (t) => {
     `\ufeff${EXAMPLE}`,
     EXAMPLE.replaceAll('\n', '\r\n'),
     EXAMPLE.replaceAll('\n', '\r'),
+    EXAMPLE.replaceAll(' ', '\u00a0'),
     `---\n${EXAMPLE.replaceAll('\n', '  \n\n')}`,
     EXAMPLE.replace('POST', 'post').replace('X-Api-Key', 'x-api-key').replace('/login', '/Login/'),
     Buffer.from(`# caf\xe9\n${EXAMPLE}`, 'latin1'),
@@ -91,7 +92,12 @@ test('files that are missing, too large, too deep or self-multiplying are refuse
   assert.throws(() => loadRules(`${EXAMPLE_RULES}.missing`), /Cannot read the rules file \(ENOENT\)/);
   assert.throws(() => loadRules(tempFile(t, `#${'x'.repeat(300_000)}`)), /at most 256 KiB/);
   const doubling = Array.from({ length: 40 }, (_, i) => `a${i + 1}: &a${i + 1} [*a${i}, *a${i}]`).join('\n');
-  for (const text of ['['.repeat(20_000), `a0: &a0 [x]\n${doubling}`, 'limits: &a { a: *a }']) {
+  for (const text of [
+    '['.repeat(20_000),
+    `a0: &a0 [x]\n${doubling}`,
+    'limits: &a { a: *a }',
+    `${LIMITS}rules: [${'1,'.repeat(15_000)}]`,
+  ]) {
     assert.throws(() => parseRules(text, 'f'), { code: 'RATESHIELD_INVALID_OPTION', message: /^f:\d+: / });
   }
 });
