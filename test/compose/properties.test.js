@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { ALGORITHMS } from './helpers.js';
-import { DOORS, World } from './world.js';
+import { DOORS, KEYS, World } from './world.js';
 
 const numRuns = Number(process.env.PROPERTY_RUNS ?? 150);
 const between = (min, max) => fc.integer({ min, max });
@@ -27,7 +27,7 @@ function settingsOf(algorithm, leastLimit) {
 
 const callAt = (doors) => ({
   door: fc.constantFrom(...doors),
-  key: fc.constantFrom('a', 'b', 'c'),
+  key: fc.constantFrom(...KEYS),
   cost: between(1, 4),
 });
 /** A few doors at a time, so that calls meet. */
@@ -58,6 +58,7 @@ async function play(world, { type, ...step }) {
   else if (type === 'abort') world.pending[step.pick]?.controller.abort();
   else if (grant !== undefined) world[type](grant, step.actual);
   await world.rest();
+  world.audit();
 }
 
 /** Runs the clock, with each piece of work taking 3 ms, until `until` or else until nobody waits. */
@@ -114,6 +115,18 @@ for (const algorithm of ALGORITHMS) {
       for (const name of ['tenant', 'total', 'second']) world.update(name, {});
       await world.rest();
       assert.equal(world.grants.length, granted);
+    }));
+
+  const overlapping = list(record({ cost: between(1, 4), ms: fc.nat(4), pick: fc.nat(3), actual: fc.nat(3) }), 30);
+
+  test(`${algorithm}: refunds of overlapping charges to one key never mint allowance`, () =>
+    check(settingsOf(algorithm, 4), overlapping, async (settings, rounds) => {
+      const world = new World(settings);
+      for (const { cost, ms, pick, actual } of rounds) {
+        await play(world, { type: 'acquire', door: 'tenant', key: 'a', cost });
+        await play(world, { type: 'settle', pick, actual });
+        await play(world, { type: 'advance', ms });
+      }
     }));
 
   const arrivals = throughSome(Object.keys(DOORS), (doors) =>

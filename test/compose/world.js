@@ -3,6 +3,8 @@ import assert from 'node:assert/strict';
 import { combine, createInFlight, createLimiter, manualClock } from 'rateshield';
 import { Ledger, SlotLedger } from './ledger.js';
 
+export const KEYS = ['a', 'b', 'c'];
+
 /** The members behind each way in. A door of one member is that limiter itself. */
 export const DOORS = {
   tenant: { tenant: {} },
@@ -105,6 +107,17 @@ export class World {
     for (const ahead of excused) for (const call of heads) if (shareMember(call, ahead)) excused.add(call);
     assert.equal(excused.size, heads.length, `stranded a waiter at ${this.clock.now()} ms`);
     for (const { at, maxWaitMs = Infinity } of pending) assert.ok(this.clock.now() < at + maxWaitMs, 'overdue');
+  }
+
+  /** Finds allowance that should not be there, even if no later call happens to spend it. */
+  audit() {
+    for (const [name, { limiter, ledger }] of Object.entries(this.#members)) {
+      if (name === 'slots') continue;
+      for (const key of [...KEYS, 'all']) {
+        const { remaining } = limiter.check(key, 0);
+        assert.ok(remaining === 0 || ledger.fits(key, remaining, this.clock.now()), `${name} offers too much`);
+      }
+    }
   }
 
   /** A millisecond at a time, so that each waiter is seen at the moment it is served. */
