@@ -11,16 +11,17 @@ const { values: flags } = parseArgs({
   options: {
     rounds: { type: 'string', default: '15' },
     ms: { type: 'string', default: '200' },
+    keys: { type: 'string', default: '10000' },
     only: { type: 'string', default: '' },
     server: { type: 'string', default: 'redis-server' },
     'auto-pipelining': { type: 'boolean', default: false },
   },
 });
 
-// Every call is allowed and writes, and no key recovers during the run.
-const LIMIT = 100_000;
-const WINDOW_MS = 30 * 86_400_000;
-const KEYS = Array.from({ length: 10_000 }, (_, i) => `user-${(i * 7919) % 10_000}`);
+// Every call is allowed and writes.
+const LIMIT = 10_000_000;
+const WINDOW_MS = 360 * 86_400_000;
+const KEYS = Array.from({ length: Number(flags.keys) }, (_, i) => `user-${i}`);
 
 interface Sample {
   readonly perSecond: number;

@@ -13,12 +13,12 @@ export interface Subject {
   create(client: Redis, limit: number, windowMs: number): Promise<Decide>;
 }
 
-function rateshield(algorithm: Algorithm): Subject {
+function rateshield(algorithm: Algorithm, index: number): Subject {
+  const name = `api${index}`;
   return {
     name: `rateshield ${algorithm}`,
     isPeer: false,
     async create(client, limit, window): Promise<Decide> {
-      const name = `${algorithm}-${limit}`;
       // An answer that did not come from Redis must not be counted.
       const limiter = createRedisLimiter({
         name,

@@ -70,6 +70,30 @@ onEachServer('limiters', (world) => {
     assert.equal((await world.client.keys('app:*prefixed*')).length, 1);
   });
 
+  it('needs only the documented commands and keys under an ACL', async (t) => {
+    const commands =
+      'eval evalsha time mget set psetex del lindex lrange lset ltrim lrem rpush unlink pexpire zadd zrem zcard zremrangebyscore pttl';
+    const rules = commands.split(' ').map((command) => `+${command}`);
+    await world.server.call('ACL', 'SETUSER', 'narrow', 'on', 'nopass', '~rateshield:*', ...rules);
+    const client = CLIENTS.ioredis.single(t, world.server, {
+      username: 'narrow',
+      password: 'any',
+      enableReadyCheck: false,
+    });
+    const errors = [];
+    const options = { ...RATE, onError: (error) => errors.push(error) };
+    const [fixed, log] = ['fixed-window', 'sliding-log'].map((algorithm) =>
+      limiterOn(client, { ...options, algorithm }),
+    );
+    const gate = combine({ fixed, log, running: inFlightOn(client, { limit: 5 }) });
+    await fixed.check('a');
+    await fixed.check('a');
+    const permits = [await gate.acquire('a'), await gate.acquire('a')];
+    for (const permit of permits) await Promise.all([permit.settle(0), permit.release()]);
+    await gate.reset('a');
+    assert.deepEqual(errors, []);
+  });
+
   it('answers a refused call locally, for the same cost and limit only, and never past its wait', async () => {
     const clock = manualClock(0);
     const limiter = make({ limit: 10, window: 1000, algorithm: 'fixed-window', cacheRefusalsMs: 600, clock });

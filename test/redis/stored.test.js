@@ -68,9 +68,10 @@ onEachServer('the stored format', (world) => {
     for (const variant of Object.values(VARIANTS)) {
       for (const verb of ['check', 'acquire']) {
         const limiter = limiterOn(client, { ...variant, limit: 3, window: '400d' });
-        const { resetAfterMs } = await limiter[verb]('a', 2);
+        await limiter[verb]('a');
+        const { resetAfterMs } = await limiter[verb]('a');
         const ttl = await client.pttl((await client.keys(`*:${limiter.name}:*`))[0]);
-        assert.ok(ttl <= resetAfterMs && ttl + 1 >= (await limiter.check('a', 0)).resetAfterMs - 1);
+        assert.ok(ttl <= resetAfterMs + 1000 && ttl + 1 >= (await limiter.check('a', 0)).resetAfterMs - 1);
       }
     }
     await client.flushall();

@@ -1,5 +1,5 @@
 // Most batches are plain charges to one limiter. The general code spends more on making its functions and tables
-// than on the calls, so a loop on local variables comes first and takes about half of Redis's time off. It stops at
+// than on the calls, so a loop on local variables comes first. It stops at
 // the first call that is out of the ordinary, and the general code goes on from there.
 import { type KindLetter, Op } from '../protocol.js';
 
@@ -48,6 +48,7 @@ do
   local changedAt = given[last - 2] + (injected and 0 or request[3])
   local grace = injected and INJECTED_GRACE_MS or 0
   local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
+  local lives = {}
   while request[cursor] == ${Op.Take} do
     local key, cost = KEYS[k + 1], request[cursor + 1]
     local value = written[key] or values[k + 1]
@@ -59,18 +60,27 @@ do
       if now < stamp or stamp < changedAt or oldLimit ~= limit or oldWindow ~= window then break end
       if oldEnds > now then ends, a, b, serial = oldEnds, oldA, oldB, oldSerial end
     end
-    local fits
+    local endsBefore, fits = ends, false
     ${STEPS[letter]}
     local ahead = ends - now
     if fits then
-      value = pack('>ddddddd', ends, a, b, serial, now, limit, window)
-      call('PSETEX', key, format('%d', ceil(ahead / 1000) + grace), value)
-      written[key], changed = value, true
+      written[key] = pack('>ddddddd', ends, a, b, serial, now, limit, window)
+      if ends ~= endsBefore or injected then lives[key] = ahead end
     end
     reply[length + 1] = fits and ahead or -1 - ahead
     reply[length + 2] = a
     reply[length + 3] = b
     length, cursor, k = length + 3, cursor + 2, k + 1
+  end
+  -- A hot key is written once, and an expiry that has not moved is left alone.
+  for key, value in pairs(written) do
+    local life = lives[key]
+    if life then
+      call('PSETEX', key, format('%d', ceil(life / 1000) + grace), value)
+    else
+      call('SET', key, value, 'KEEPTTL')
+    end
+    changed = true
   end
 end`;
 }
