@@ -8,7 +8,7 @@ import type { AsyncPermit } from '../core/types.js';
 import type { Call } from './channel.js';
 import { decideLocally, plainWaitMs } from './fallback.js';
 import { Ledger } from './ledger.js';
-import { ignore, Link } from './link.js';
+import { Link } from './link.js';
 import { type Charge, toAsyncPermit } from './permit.js';
 import { Field, Op, type Reply } from './protocol.js';
 import { RefusalCache } from './refusal-cache.js';
@@ -17,7 +17,8 @@ import { Tally } from './tally.js';
 
 /** A decision that is under way. */
 class Pending implements Call {
-  aborted: boolean = false;
+  /** Its caller has had a rejection, so whatever it is charged goes back. */
+  abandoned: boolean = false;
   /** For the refusal cache, from before the call was sent. */
   askedAt: number = 0;
   reliefs: number = 0;
@@ -31,8 +32,13 @@ class Pending implements Call {
     readonly out: Decision | undefined,
     readonly signal: AbortSignal | undefined,
     readonly resolve: (value: unknown) => void,
-    readonly reject: (error: unknown) => void,
+    private readonly reject: (error: unknown) => void,
   ) {}
+
+  abandon(reason: unknown): void {
+    this.abandoned = true;
+    this.reject(reason);
+  }
 
   answered(reply: Reply, at: number): number {
     return this.keeper.read(this, reply, at);
@@ -73,10 +79,7 @@ export class Keeper {
     this.refusals = keepMs > 0 ? new RefusalCache(seats, keepMs) : undefined;
     this.emptyReply = new Array(seats.length * Field.HoldLength).fill(0);
     this.aborts = new AbortWatch((calls, reason) => {
-      for (const call of calls) {
-        call.aborted = true;
-        call.reject(reason);
-      }
+      for (const call of calls) call.abandon(reason);
     });
   }
 
@@ -148,25 +151,30 @@ export class Keeper {
     const { request } = call;
     const holds: Hold[] | undefined = request.want >= Want.Permit ? [] : undefined;
     try {
-      if (!call.aborted) decideLocally(this.seats, request, holds);
+      if (!call.abandoned) decideLocally(this.seats, request, holds);
     } catch (error) {
       // An injected clock has failed.
-      call.aborted = true;
-      call.reject(error);
+      call.abandon(error);
     }
-    const charged = holds !== undefined && !call.aborted && this.seats.every(({ state }) => state.allowed);
+    const charged = holds !== undefined && !call.abandoned && this.seats.every(({ state }) => state.allowed);
     this.conclude(call, charged ? this.ledger.openLocal(request, holds) : undefined, true);
   }
 
-  /** Answers the caller from the seats' states. */
   private conclude(call: Pending, charge: Charge | undefined, degraded: boolean): void {
+    if (call.signal !== undefined) this.aborts.remove(call.signal, call);
+    try {
+      if (!call.abandoned) this.answer(call, charge, degraded);
+    } catch (error) {
+      // One caller's frozen `out` must not leave the rest of its batch unanswered.
+      call.abandon(error);
+    }
+    if (call.abandoned) this.giveBack(charge);
+  }
+
+  /** Answers the caller from the seats' states. */
+  private answer(call: Pending, charge: Charge | undefined, degraded: boolean): void {
     const { seats } = this;
     const { want, ask } = call.request;
-    if (call.signal !== undefined) this.aborts.remove(call.signal, call);
-    if (call.aborted) {
-      this.giveBack(charge);
-      return;
-    }
     if (want !== Want.Tried) {
       for (let i = 0; i < seats.length; i++) showQueue(seats[i].member, ask.keys[i], ask.costs[i], seats[i].state);
     }
@@ -201,6 +209,6 @@ export class Keeper {
 
   private giveBack(charge: Charge | undefined): void {
     void charge?.release();
-    Promise.resolve(charge?.settle(this.seats.map(() => 0))).catch(ignore);
+    void charge?.settle(this.seats.map(() => 0));
   }
 }

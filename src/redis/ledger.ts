@@ -99,7 +99,7 @@ export class Ledger {
     args: readonly (string | undefined)[],
     frees: (seat: number) => boolean,
   ): Promise<boolean> {
-    return new Promise((resolve) => {
+    return new Promise<boolean>((resolve) => {
       if (args.every((arg) => arg === undefined)) return resolve(true);
       const answered = (_reply: Reply, at: number): number => {
         this.seats.forEach(({ member }, i) => {
@@ -110,6 +110,6 @@ export class Ledger {
       };
       const text = `,${op},${args.map((arg) => arg ?? SKIP).join()}`;
       this.link.send({ answered, failed: () => resolve(false) }, tag, names, text);
-    });
+    }).catch(() => false);
   }
 }

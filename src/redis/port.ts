@@ -10,13 +10,14 @@ export interface Port {
   runCached(script: Script, keys: string[], argument: string): Promise<unknown>;
   /** Sends the script's text, which also caches it on the node that holds the keys. */
   run(script: Script, keys: string[], argument: string): Promise<unknown>;
-  /** Makes the client look its server up again, where it would otherwise stay with a demoted one. */
+  /** Makes the client look its server up again, rather than stay with a demoted one, unless it is set never to. */
   reconnect(): void;
 }
 
 interface IoRedis {
   readonly isCluster: boolean;
   readonly status: string;
+  readonly options: { retryStrategy?: unknown };
   evalsha(sha: string, count: number, keys: string[], argument: string): Promise<unknown>;
   eval(text: string, count: number, keys: string[], argument: string): Promise<unknown>;
   disconnect(reconnect: boolean): void;
@@ -24,6 +25,7 @@ interface IoRedis {
 
 interface NodeRedis {
   readonly isReady: boolean;
+  readonly options?: { socket?: { reconnectStrategy?: unknown } };
   evalSha(sha: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
   eval(text: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
   sendCommand(args: string[]): Promise<unknown>;
@@ -36,7 +38,8 @@ function ioRedisPort(client: IoRedis): Port {
     runCached: ({ sha }, keys, argument) => client.evalsha(sha, keys.length, keys, argument),
     run: ({ text }, keys, argument) => client.eval(text, keys.length, keys, argument),
     reconnect(): void {
-      if (!client.isCluster && client.status === 'ready') client.disconnect(true);
+      const comesBack = !client.isCluster && typeof client.options.retryStrategy === 'function';
+      if (comesBack && client.status === 'ready') client.disconnect(true);
     },
   };
 }
@@ -51,7 +54,7 @@ function nodeRedisPort(client: NodeRedis): Port {
     reconnect(): void {
       // It has no call for this, but reconnects when the server hangs up, with an error event that must be heard.
       if (!hasOneConnection || !client.isReady || client.listenerCount('error') === 0) return;
-      client.sendCommand(['QUIT']).catch(() => {});
+      if (client.options?.socket?.reconnectStrategy !== false) client.sendCommand(['QUIT']).catch(() => {});
     },
   };
 }

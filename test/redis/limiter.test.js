@@ -28,6 +28,13 @@ onEachServer('limiters', (world) => {
     assert.equal(await tripsOf(() => gate.check('a')), 1);
   });
 
+  it('answers the rest of a batch when one caller cannot take its answer', async () => {
+    const limiter = make();
+    const refused = assert.rejects(limiter.checkInto(Object.freeze({}), 'a'), TypeError);
+    assert.equal((await limiter.check('b')).remaining, 99);
+    await refused;
+  });
+
   it('keeps the order of mixed calls within a batch', async () => {
     const limiter = make();
     const calls = [limiter.check('a'), limiter.check('a'), limiter.acquire('a', 5), limiter.check('a')];
