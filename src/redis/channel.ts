@@ -13,6 +13,8 @@ import type { Script } from './script.js';
 
 /** A batch is full at this many keys. Its script then holds Redis up for a fraction of a millisecond. */
 const BATCH_KEYS = 64;
+/** The script numbers new keys by the batch's id plus a place in its argument, which stays below this. */
+const SERIALS_PER_BATCH = 4 * BATCH_KEYS;
 /** A marker outlives its batch's deadline by this much. */
 const MARKER_SLACK_MS = 1000;
 
@@ -87,7 +89,7 @@ export class Channel {
     const { queue, route } = this;
     this.queue = [];
     for (const batch of queue) {
-      batch.id = uniqueNumbers(4 * BATCH_KEYS);
+      batch.id = uniqueNumbers(SERIALS_PER_BATCH);
       batch.deadline = elapsedMs() + route.timeoutMs;
       batch.keys.push(this.freeLanes.pop() ?? markerName(this.tag, uniqueName()));
       this.sent.add(batch);

@@ -7,6 +7,7 @@
 //
 // A policy is [kind, capacity, injected time or false, step, stepEarly, fill, fillEarly], as in algorithms/policy.ts,
 // and then (since, limit, window) for each recent rate.
+//
 // A call has one arg for each member, or false to leave that member out. Times are microseconds.
 
 export const enum Op {
