@@ -88,6 +88,33 @@ onEachServer('parity with memory', (world) => {
       });
     }
 
+    it(`${name} refunds alike after a reset, a later window or several updates`, async () => {
+      const events = [
+        (limiter) => limiter.reset('a'),
+        (_, clock) => clock.advance(600),
+        (_, clock) => clock.advance(1100),
+        (limiter) => [20, 40].map((limit) => limiter.update({ limit })),
+        (limiter, clock) => {
+          limiter.update({ limit: 30, window: 700 });
+          clock.advance(90);
+          limiter.update({ limit: 10, window: 1000 });
+        },
+      ];
+      for (const event of events) {
+        const answers = [];
+        for (const side of [0, 1]) {
+          const clock = manualClock(500);
+          const limiter = pairOf({ ...variant, limit: 10, window: 1000 }, clock)[side];
+          const permit = await limiter.acquire('a', 4);
+          await event(limiter, clock);
+          const charged = await limiter.check('a', 5);
+          await permit.settle(1);
+          answers.push([charged, await limiter.check('a', 10)]);
+        }
+        assert.deepEqual(answers[1], answers[0], String(event));
+      }
+    });
+
     it(`${name} holds the largest debts alike`, async () => {
       const clock = manualClock(1000);
       const [local, remote] = pairOf({ ...variant, limit: 3, window: '1d' }, clock);

@@ -1,6 +1,6 @@
 // Most batches are plain charges to one limiter. The general code spends more on making its functions and tables
-// than on the calls, so a loop on local variables comes first. It stops at
-// the first call that is out of the ordinary, and the general code goes on from there.
+// than on the calls, so a loop on local variables comes first. It stops at the first call that is out of the ordinary,
+// and the general code goes on from there.
 import { type KindLetter, Op } from '../protocol.js';
 
 const fixedStep = (start: string): string => `
