@@ -38,14 +38,14 @@ export class ForwardAuth implements Route {
     );
     const address = addresses.clientKey(peer, forwarded['x-forwarded-for']) as string;
     const key = plan.keyOf(address, (name) => keyFromHeader(request, name));
-    const decision = plan.gate?.check(key);
+    const decision = (plan.lone ?? plan.gate)?.check(key);
     if (decision instanceof Promise) return decision.then((settled) => this.#answer(response, plan, key, settled));
     return this.#answer(response, plan, key, decision);
   }
 
   #answer(response: ServerResponse, plan: Plan, key: string, decision: Decision | undefined): void | Promise<void> {
     const { tally, headers } = this.#state;
-    const policies = plan.gate?.policies ?? [];
+    const policies = (plan.lone ?? plan.gate)?.policies ?? [];
     const fields = decision === undefined ? [] : headers.of(policies, decision);
     if (decision === undefined || decision.allowed) {
       tally.allowed++;
@@ -67,7 +67,7 @@ export class ForwardAuth implements Route {
   }
 
   #countRefusal(plan: Plan, key: string, decision: Decision): void {
-    const limit = this.#state.ruleSet.limits.get(decision.limitedBy as string);
+    const limit = this.#state.ruleSet.limits.get((decision.limitedBy ?? plan.lone?.name) as string);
     if (limit !== undefined) this.#state.tally.countRefusal(limit.name, plan.partOf(key, limit.key), decision);
   }
 
