@@ -3,22 +3,11 @@ import type { Analysis, Comparisons, Cost, Question } from '../measure/analysis.
 import { describeMachine } from '../measure/machine.js';
 import { figure } from '../measure/statistics.js';
 import type { Block, Page, Plot, Table } from '../page/types.js';
+import { durationText } from '../replay/durations.js';
 import { tableLines } from './terminal.js';
-
-const UNITS = [
-  ['d', 86_400_000],
-  ['h', 3_600_000],
-  ['m', 60_000],
-  ['s', 1000],
-] as const;
 
 const COMPARE_WITHIN =
   "Each comparison changes one setting. Times move with the machine's load, so compare within one, not between them.";
-
-function duration(ms: number): string {
-  const [unit, length] = UNITS.find(([, length]) => ms % length === 0) ?? ['ms', 1];
-  return `${ms / length}${unit}`;
-}
 
 function counted(count: number, noun: string): string {
   return `${figure(count)} ${noun}${count === 1 ? '' : 's'}`;
@@ -26,7 +15,7 @@ function counted(count: number, noun: string): string {
 
 function describeQuestion(question: Question): string {
   const { algorithm, limit, windowMs, burst, keys, keyShape, reusedKeys, method, threads } = question;
-  const policy = `${algorithm}, ${figure(limit)} per ${duration(windowMs)}${burst ? `, burst ${figure(burst)}` : ''}`;
+  const policy = `${algorithm}, ${figure(limit)} per ${durationText(windowMs)}${burst ? `, burst ${figure(burst)}` : ''}`;
   const strings = keyShape === 'integer' ? '' : reusedKeys ? ', reused' : ', newly decoded';
   const where = `${counted(threads, 'thread')}${threads > 1 ? ' in shared memory' : ''}`;
   return `${policy}; ${counted(keys, `${keyShape} key`)}${strings}; ${method}() on ${where}`;

@@ -42,7 +42,7 @@ export function addAnalyzeCommand(program: Command): void {
     .description('Measure the time and memory that limiting costs on this machine. Takes about half a minute.')
     .option('-a, --algorithm <name>', ALGORITHMS.join(', '), parseAlgorithm, 'token-bucket')
     .option('-l, --limit <n>', 'calls admitted for each key in a window', wholeNumber(1, MAX_LIMIT), 100)
-    .option('-w, --window <time>', `such as 10s or 1h (default: ${DEFAULT_WINDOW})`, parseWindow)
+    .option('-w, --window <time>', `such as 10s or 1h, or milliseconds (default: ${DEFAULT_WINDOW})`, parseWindow)
     .option('--burst <n>', 'what a token bucket holds (default: the limit)', wholeNumber(1, MAX_LIMIT))
     .option('--keys <n>', 'keys in use', wholeNumber(1, 2_000_000), 10_000)
     .option('--key-shape <shape>', KEY_SHAPES.join(', '), oneOf(KEY_SHAPES), 'ipv4')

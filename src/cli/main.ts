@@ -3,12 +3,9 @@
 import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { RateShieldError } from '../core/errors.js';
-
 import { addAnalyzeCommand } from './analyze.js';
 import { addReplayCommand } from './replay.js';
-
 import { addServeCommand } from './serve.js';
-
 import { safeText } from './terminal.js';
 
 const enum Exit {

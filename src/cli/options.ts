@@ -25,15 +25,13 @@ export function oneOf<T extends string>(choices: readonly T[]): Parser<T> {
 export const parseLimit: Parser<number> = wholeNumber(0, MAX_LIMIT);
 export const parseAlgorithm: Parser<Algorithm> = oneOf(ALGORITHMS);
 
-/** Milliseconds. A unit is required: `--window 60` is as likely to mean seconds as the library's milliseconds. */
+/** Milliseconds. So is a bare number, as in the library; a command shows the window that it understood. */
 export function parseWindow(text: string): number {
-  if (/^[\d.\s]+$/.test(text)) throw new InvalidArgumentError('Add a unit (ms, s, m, h, d, w), such as "10s".');
   try {
     return parseDuration('window', text);
   } catch (error) {
     // Commander has already named the flag and the value, so only the fix is kept.
-    const fix = (error as Error).message.replace(/^.*"\. /s, '');
-    throw new InvalidArgumentError(fix.replace('milliseconds, or a number', 'a number'));
+    throw new InvalidArgumentError((error as Error).message.replace(/^.*"\. /s, ''));
   }
 }
 

@@ -29,7 +29,7 @@ export function addReplayCommand(program: Command): void {
         .default([ALGORITHMS[0]], ALGORITHMS[0]),
     )
     .option('-l, --limit <n>', 'requests allowed per window', listOf(parseLimit))
-    .option('-w, --window <time>', 'such as 10s, 1m or 1d', listOf(parseWindow))
+    .option('-w, --window <time>', 'such as 10s, 1m or 1d; a bare number is milliseconds', listOf(parseWindow))
     .option('--burst <n>', 'what a token bucket holds (default: the limit)', listOf(parseLimit))
     .option('--max-keys <n>', 'the most keys that a limit holds', wholeNumber(1, 20_000_000), 1_000_000)
     .addOption(new Option('-c, --config <file>', 'try a rules file of "serve" instead').conflicts(SET_BY_RULES))

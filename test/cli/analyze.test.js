@@ -51,7 +51,7 @@ test('the defaults are reported as text, and the page is written, from any folde
 
 for (const [line, status, message] of [
   ['--limit 0', 2, /--limit.*from 1 to/],
-  ['--window 60', 2, /Add a unit/],
+  ['--window soon', 2, /--window.*a number and a unit/],
   ['--keys 1e9', 2, /--keys.*from 1 to 2000000/],
   ['--key-shape email', 2, /short, ipv4, uuid, integer/],
   ['--algorithm sliding-log --burst 5', 2, /"burst".*"token-bucket" only/],

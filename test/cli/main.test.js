@@ -19,7 +19,7 @@ test('--version and --help succeed, and a wrong command does not', () => {
 
 test('flag values are read as people type them', () => {
   assert.deepEqual(['0', ' 5 ', '1_000'].map(parseLimit), [0, 5, 1000]);
-  assert.deepEqual(['10s', '1 Minute', '1.5h'].map(parseWindow), [10_000, 60_000, 5_400_000]);
+  assert.deepEqual(['10s', '1 Minute', '1.5h', '60000'].map(parseWindow), [10_000, 60_000, 5_400_000, 60_000]);
   assert.equal(parseAlgorithm('Fixed-Window'), 'fixed-window');
   const list = listOf(parseLimit);
   assert.deepEqual(list('3, 1', list('1,2', [99])), [1, 2, 3]);
@@ -28,8 +28,8 @@ test('flag values are read as people type them', () => {
 test('a doubtful value is refused with the fix', () => {
   for (const text of ['', '-1', '2.5', '1e3', '0x10', '5x']) assert.throws(() => parseLimit(text), /whole number/);
   assert.throws(() => listOf(parseLimit)('10,000'), /write 1000/);
-  assert.throws(() => parseWindow('60'), /Add a unit/);
-  assert.throws(() => parseWindow('soon'), { message: /^Use a number and a unit/ });
+  assert.throws(() => parseWindow('0'), { message: /^Use a whole number of milliseconds/ });
+  assert.throws(() => parseWindow('soon'), { message: /^Use milliseconds, or a number and a unit/ });
   assert.throws(() => parseWindow('1M'), { message: /^Months and years/ });
   assert.throws(() => parseAlgorithm('leaky'), /token-bucket, fixed-window/);
 });
