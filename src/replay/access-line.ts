@@ -56,7 +56,13 @@ export class AccessLine implements LogLine {
   private head(): { host?: string; address: string; user: string } {
     const words = this.text.slice(0, this.open).trimEnd().split(/\s+/);
     const host = words.length > 3 && /^[\w.-]+(:\d+)?$/.test(words[0]) && isIP(words[1]) ? words.shift() : undefined;
-    return { host, address: words[0], user: words.slice(2).join(' ').replace(/^""$/, '') };
+    // The address may be a list.
+    const last = Math.max(
+      0,
+      words.findIndex((word) => !word.endsWith(',')),
+    );
+    const user = words.slice(last + 2).join(' ');
+    return { host, address: words.slice(0, last + 1).join(' '), user: user === '""' ? '' : user };
   }
 
   private afterTime(name: string): string | undefined {

@@ -25,11 +25,14 @@ export class Clients {
     if (logged === undefined) return NO_ADDRESS;
     const packed = this.trustsAny ? undefined : packIPv4(logged);
     if (packed !== undefined) return packed;
+    // Some logs, such as Traefik's, have the whole X-Forwarded-For list in place of the address.
+    const comma = logged.lastIndexOf(',');
+    const last = comma === -1 ? logged : logged.slice(comma + 1).trim();
     // nginx writes "unix:" for a peer on a Unix socket.
-    const peer = logged === 'unix:' ? undefined : logged;
+    const peer = last === 'unix:' ? undefined : last;
     let forwardedFor: string | undefined;
     if (this.trustsAny && this.addresses.trusts(peer)) {
-      forwardedFor = line.field('x-forwarded-for');
+      forwardedFor = comma === -1 ? line.field('x-forwarded-for') : logged.slice(0, comma);
       if (forwardedFor === undefined) this.unforwarded++;
     }
     const key = this.addresses.clientKey(peer, forwardedFor);

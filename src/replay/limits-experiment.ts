@@ -4,6 +4,7 @@ import type { Key, LimiterOptions, PolicyInfo } from '../core/types.js';
 import type { AddressOptions } from '../http/address.js';
 import { digest } from '../http/digest.js';
 import { createLimiter } from '../memory/limiter.js';
+import { ACCESS_FIELDS, AccessLine } from './access-line.js';
 import { Clients } from './clients.js';
 import { durationText } from './durations.js';
 import { detached, type LogLine, Unreadable } from './log-line.js';
@@ -11,8 +12,10 @@ import { type Experiment, Trial } from './trial.js';
 
 /** A longer key is cut, and told apart from others by its digest. */
 const MAX_KEY_LENGTH = 256;
+const NO_VALUE = 'it has no value for the field %s';
+const NO_SUCH_FIELD = `an access log has no field %s; use one of: ${ACCESS_FIELDS.join(', ')}`;
 
-export function policyText({ algorithm, limit, windowMs, burst }: PolicyInfo): string {
+function policyText({ algorithm, limit, windowMs, burst }: PolicyInfo): string {
   return `${algorithm} ${limit}/${durationText(windowMs)}${burst === limit ? '' : ` burst ${burst}`}`;
 }
 
@@ -33,7 +36,7 @@ export class LimitsExperiment implements Experiment<Key> {
   requestOf(line: LogLine): Key | Unreadable {
     if (this.keyField === 'address') return this.clients.keyOf(line);
     const key = line.field(this.keyField);
-    if (key === undefined) return new Unreadable('it has no value for the field %s', this.keyField);
+    if (key === undefined) return missingField(line, this.keyField);
     return detached(key.length > MAX_KEY_LENGTH ? `${key.slice(0, MAX_KEY_LENGTH - 32)}…${digest(key)}` : key);
   }
 
@@ -44,4 +47,8 @@ export class LimitsExperiment implements Experiment<Key> {
   warnings(): string[] {
     return this.clients.warnings();
   }
+}
+
+function missingField(line: LogLine, name: string): Unreadable {
+  return new Unreadable(line instanceof AccessLine && !ACCESS_FIELDS.includes(name) ? NO_SUCH_FIELD : NO_VALUE, name);
 }

@@ -7,7 +7,7 @@ import { ReorderBuffer, type Sink } from './reorder.js';
 import type { TimeUnit } from './timestamps.js';
 
 /** The most requests that wait for earlier ones, whatever the span. */
-export const MAX_HELD = 2_000_000;
+const MAX_HELD = 2_000_000;
 const MAX_EXAMPLES = 5;
 
 export interface ReadOptions {

@@ -141,3 +141,30 @@ test('a terminal gets a progress bar', { skip: noScript }, () => {
   const command = '"$NODE" "$PROGRAM" replay "$EXAMPLE_LOG" -l 30 -w 1m';
   assert.match(execFileSync('script', ['-qec', command, '/dev/null'], { env }).toString(), /░+ 0%.*1,303 requests/s);
 });
+
+test('a bare window is milliseconds, and the report shows it as understood', () => {
+  const { results } = report(['--limit', '1', '--window', '60000,60'], [accessLine(0), accessLine(1)]);
+  assert.deepEqual(
+    results.map(({ name, windowMs, denied }) => [name, windowMs, denied]),
+    [
+      ['token-bucket 1/1m', 60_000, 1],
+      ['token-bucket 1/60ms', 60, 0],
+    ],
+  );
+});
+
+test('a forwarded list in place of the address is read from the right', () => {
+  const lists = ['203.0.113.5, 198.51.100.7, 10.0.0.1', '198.51.100.7,10.0.0.1'];
+  const traefik = (ClientHost) => JSON.stringify({ ClientHost, StartUTC: '2025-01-31T23:59:00.123456789Z' });
+  for (const lines of [lists.map(traefik), lists.map((list) => accessLine(0, list))]) {
+    assert.deepEqual(refused(report(ONE_A_MINUTE, lines).results[0]), { '10.0.0.1': 1 });
+    const { results, warnings } = report([...ONE_A_MINUTE, '--trust-proxy', '10.0.0.0/8'], lines);
+    assert.deepEqual([refused(results[0]), warnings], [{ '198.51.100.7': 1 }, []]);
+  }
+});
+
+test('a key that no access log has is answered with those that it has', () => {
+  const { status, stderr } = rateshield(['replay', EXAMPLE_LOG, ...THIRTY, '--key', 'ip']);
+  assert.equal(status, 1);
+  assert.match(stderr, /no field "ip"; use one of: address, host, user/);
+});
