@@ -11,7 +11,7 @@ export * from './common.js';
 
 export type RateLimitOptions = RequestOptions<FastifyRequest> &
   LimiterChoice<FastifyRequest> & {
-    /** Sends the refusal with `reply.send`. The status and the headers are already set. */
+    /** Returns the refusal's body, or sends it with `reply.send`. The status and the headers are already set. */
     onRefusal?: (request: FastifyRequest, reply: FastifyReply, refusal: Refusal) => unknown;
   };
 
@@ -19,6 +19,8 @@ export type RateLimitOptions = RequestOptions<FastifyRequest> &
 export function rateLimit(
   options: RateLimitOptions,
 ): (request: FastifyRequest, reply: FastifyReply, done: (error?: Error) => void) => void {
+  // `app.register(rateLimit, options)` passes the app.
+  if (options instanceof Object && 'addHook' in options) throw notAPlugin();
   const host = nodeHost<FastifyRequest>(
     (request) => request.raw,
     (request) => request.routeOptions.url,
@@ -30,14 +32,18 @@ export function rateLimit(
     for (let i = 0; i < headers.length; i += 2) reply.header(headers[i], headers[i + 1]);
     if (refusal === undefined || reply.sent) return undefined;
     // A reply is a thenable that wants both its callbacks, so one that is returned is turned into a promise.
-    return after(onRefusal(request, reply.code(refusal.problem.status), refusal), () => undefined);
+    return after(onRefusal(request, reply.code(refusal.problem.status), refusal), (body) => {
+      if (body !== undefined && !reply.sent) reply.send(body);
+    });
   };
   const hook = dispatch(guard, answer, passOn);
-  return (request, reply, done) => {
-    if (request.raw !== undefined) return hook(request, reply, done);
-    const message = "rateLimit() is a hook, not a plugin. Use app.addHook('onRequest', rateLimit({ ... })).";
-    done(new RateShieldError('RATESHIELD_INVALID_ARGUMENT', message));
-  };
+  // `app.register(rateLimit(options))` passes the app in place of a request.
+  return (request, reply, done) => (request.raw === undefined ? done(notAPlugin()) : hook(request, reply, done));
+}
+
+function notAPlugin(): Error {
+  const message = "rateLimit() is a hook, not a plugin. Use app.addHook('onRequest', rateLimit({ ... })).";
+  return new RateShieldError('RATESHIELD_INVALID_ARGUMENT', message);
 }
 
 function sendProblem(_request: FastifyRequest, reply: FastifyReply, { problem }: Refusal): void {

@@ -24,14 +24,21 @@ export function honoHost(getConnInfo: GetConnInfo | undefined): Host<Context> {
     peer: getConnInfo === undefined ? peerOf : (context) => getConnInfo(context).remote.address,
     header: (context, name) => context.req.header(name),
     method: (context) => context.req.method,
-    // Middleware is registered for the method `ALL`.
-    route: ({ req }) => req.matchedRoutes.find((route) => route.method !== 'ALL')?.path ?? plainPath(req.url),
+    route: routeOf,
     isGone: (context) => {
       // On Node, reading the signal would build an AbortController for every request.
       const socket = bindingsOf(context).incoming?.socket;
       return socket === undefined ? context.req.raw.signal.aborted : isClosed(socket);
     },
   };
+}
+
+/** Hono lists middleware among the routes. It takes `next`, and is there for every method or for a wildcard. */
+function routeOf({ req }: Context): string {
+  const routes = req.matchedRoutes.filter(({ method, handler }) => method !== 'ALL' || handler.length === 1);
+  // Middleware that no handler follows, such as a file server, is what answers.
+  const route = routes.find(({ path, handler }) => handler.length < 2 || !path.endsWith('*')) ?? routes[0];
+  return route?.path ?? plainPath(req.url);
 }
 
 function peerOf(context: Context): string | undefined {

@@ -13,7 +13,7 @@ export * from './common.js';
 
 export type RateLimitOptions = RequestOptions<Context> &
   LimiterChoice<Context> & {
-    /** Returns the refusal. The status is already set, and the headers are added. */
+    /** Returns the refusal. The context's status is already set, and the headers are added. */
     onRefusal?: (context: Context, refusal: Refusal) => Maybe<Response>;
     /** The helper of Hono's adapter, for platforms other than Node.js, Bun, Deno and Cloudflare Workers. */
     getConnInfo?: GetConnInfo;
@@ -28,7 +28,9 @@ export function rateLimit(options: RateLimitOptions): MiddlewareHandler {
   const { onRefusal = problemResponse } = options;
   const refuse = async (context: Context, refusal: Refusal): Promise<void> => {
     context.status(refusal.problem.status);
-    context.res = await onRefusal(context, refusal);
+    // Without a response, Hono would answer 200.
+    const response = await onRefusal(context, refusal);
+    context.res = response ?? (context.finalized ? context.res : problemResponse(context, refusal));
   };
   const follow = (context: Context, next: Next, verdict: Verdict): Promise<void> => {
     if (verdict === GONE) {

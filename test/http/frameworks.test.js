@@ -108,6 +108,8 @@ test('Express: a verdict that comes after a timeout has answered holds no slot',
 
 test('Fastify: registering the hook as a plugin says what to do', async () => {
   await assert.rejects(async () => Fastify().register(HOSTS.Fastify.api.rateLimit(ONE)), /addHook/);
+  // This is the call that `register(rateLimit, options)` makes.
+  assert.throws(() => HOSTS.Fastify.api.rateLimit(Fastify(), ONE), /hook, not a plugin/);
 });
 
 test('Fastify: inject works, and frees its slot', async () => {
@@ -155,4 +157,36 @@ test('the Express example refuses the fourth login', async (t) => {
   const target = { port: Number(/:(\d+)\/login/.exec(line)[1]) };
   const login = { method: 'POST', path: '/login' };
   assert.deepEqual(await statuses(target, [login, login, login, login, {}]), [401, 401, 401, 429, 200]);
+});
+
+test('Hono: byRoute finds the handler, whatever its method and the middleware before it', async () => {
+  const { rateLimit, byRoute } = HOSTS.Hono.api;
+  const ok = (context) => context.text('ok');
+  const pass = (_context, next) => next();
+  const app = new Hono()
+    .use(rateLimit({ ...ONE, key: byRoute() }))
+    .all('/users/:id', ok)
+    .get('/api/*', pass)
+    .get('/api/a', ok)
+    .get('/api/b', ok)
+    .get('/files/*', (context, _next) => ok(context));
+  const seen = [];
+  for (const path of ['/users/1', '/users/2', '/api/a', '/api/b', '/files/1', '/files/2']) {
+    seen.push((await app.request(path)).status);
+  }
+  assert.deepEqual(seen, [200, 429, 200, 200, 200, 429]);
+});
+
+test("Fastify: a body that onRefusal returns is sent, as a handler's is", async () => {
+  for (const onRefusal of [() => ({ slow: true }), async () => ({ slow: true })]) {
+    const app = Fastify().addHook('onRequest', HOSTS.Fastify.api.rateLimit({ limit: 0, window: '1s', onRefusal }));
+    const response = await app.get('/', () => 'ok').inject('/');
+    assert.deepEqual([response.statusCode, response.json()], [429, { slow: true }]);
+  }
+});
+
+test('Hono: an onRefusal that returns nothing leaves the usual refusal', async () => {
+  const app = new Hono().use(HOSTS.Hono.api.rateLimit({ limit: 0, window: '1s', key: () => 'k', onRefusal() {} }));
+  const response = await app.get('/', (context) => context.text('ok')).request('/');
+  assert.deepEqual([response.status, (await response.json()).title], [429, 'Quota Exceeded']);
 });
