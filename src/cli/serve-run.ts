@@ -3,6 +3,7 @@ import { pino } from 'pino';
 import { RateShieldError } from '../core/errors.js';
 import { limiterSettings } from '../core/settings.js';
 import { ClientAddresses } from '../http/address.js';
+import { durationText } from '../replay/durations.js';
 import { isRedisUrl, type Rules, singleLimit } from '../service/rules.js';
 import { loadRules } from '../service/rules-file.js';
 import { startService } from '../service/service.js';
@@ -23,7 +24,8 @@ export async function serve(flags: ServeFlags): Promise<void> {
   // Without a listener, a SIGHUP during the start would end the process. A failed start is reported below.
   process.on('SIGHUP', () => starting.then((service) => service.reload()).catch(() => {}));
   const service = await starting;
-  log.info({ check: `${service.url}/check`, admin: `${service.adminUrl}/` }, 'Listening');
+  const rules = flags.config ?? `${flags.limit} per ${durationText(flags.window as number)} for each client address`;
+  log.info({ check: `${service.url}/check`, admin: `${service.adminUrl}/`, rules }, 'Listening');
 
   log.info({ signal: await stopped }, 'Draining');
   await service.close();
@@ -34,7 +36,7 @@ function rulesOf({ limit, window, burst, algorithm, maxKeys, trustProxy }: Serve
   if (limit === undefined || window === undefined) {
     throw usage('Give a rules file with --config, or both --limit and --window, as in --limit 100 --window 1m.');
   }
-  const options = { limit, window, burst, algorithm, maxKeys };
+  const options = { limit, window: durationText(window), burst, algorithm, maxKeys };
   // Both throw for what the flags' parsers cannot see, so that --check finds it.
   limiterSettings(options, 'serve');
   new ClientAddresses({ trustProxy });

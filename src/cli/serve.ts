@@ -40,7 +40,7 @@ export function addServeCommand(program: Command): void {
     .option('--config <file>', 'a rules file')
     .option('--check', 'only validate the rules')
     .addOption(withoutFile('--limit <n>', 'without a file: requests per window for each client address', parseLimit))
-    .addOption(withoutFile('--window <time>', 'such as 10s or 1m', parseWindow))
+    .addOption(withoutFile('--window <time>', 'such as 10s or 1m; a bare number is milliseconds', parseWindow))
     .addOption(
       withoutFile('--burst <n>', 'the size of the token bucket (default: the limit)', wholeNumber(1, MAX_LIMIT)),
     )

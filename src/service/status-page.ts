@@ -86,10 +86,9 @@ function limitsTable(limits: readonly Limit[], inRedis: boolean): Table {
   const rows = limits.map(({ name, shadow, key, options, limiter }) => {
     const { allowed, denied, keys, maxKeys, evicted } = limiter.stats();
     const [{ algorithm, limit, burst }] = limiter.policies;
-    const window = typeof options.window === 'number' ? `${options.window / 1000}s` : options.window;
     return [
       shadow ? `${name} (shadow)` : name,
-      `${limit} per ${window}, ${algorithm}${burst === limit ? '' : ` of ${burst}`}`,
+      `${limit} per ${options.window}, ${algorithm}${burst === limit ? '' : ` of ${burst}`}`,
       typeof key === 'string' ? key : key.header,
       allowed,
       denied,

@@ -11,6 +11,7 @@ const FLAGS = ['--limit', '2', '--window', '1h'];
 
 test('serves one limit per client address with no file, on loopback', async (t) => {
   const service = await serve(t, FLAGS);
+  assert.equal(service.logs[0].rules, '2 per 1h for each client address');
   assert.match(service.logs[0].check, /^http:\/\/127\.0\.0\.1:/);
   assert.match(service.logs[0].admin, /^http:\/\/127\.0\.0\.1:/);
   assert.deepEqual(await statuses(3, () => call(`${service.url}/check`)), [200, 200, 429]);
