@@ -189,7 +189,10 @@ export class SharedMeter extends Meter {
     if (this.isDue(soonest)) return soonest;
     // A refusal must say truly when there will be room, and the soonest bound may be stale.
     if (this.settings.whenFull === 'deny') return soonest === mended ? undefined : soonest;
-    if (table.size > 0) return undefined;
+    return table.size > 0 ? undefined : this.fullestShard();
+  }
+
+  private fullestShard(): Shard {
     return this.shards.reduce((a, b) => (this.census.claimOf(b.index) > this.census.claimOf(a.index) ? b : a));
   }
 
