@@ -5,6 +5,10 @@ import type { Decision } from '../core/decision.js';
 import { Kind, type Policy } from './policy.js';
 import { Cell, type State } from './state.js';
 
+const MAX_EXACT = 2 ** 53 - 1;
+/** More than the relative error of three roundings. */
+const ROUNDING = 2 ** -50;
+
 /** A `State` whose time is also known to the millisecond, rounded down. */
 export interface EverydayState extends State {
   readonly millisecond: number;
@@ -46,18 +50,33 @@ export function takeOne(state: EverydayState, at: number, policy: Policy): boole
   return true;
 }
 
+/** Takes back the unit that `takeOne` has just charged. A log's newest entry keeps its time within the millisecond. */
+export function undoOne({ cells }: State, at: number, policy: Policy): void {
+  if (policy.kind === Kind.TokenBucket) {
+    const borrow = cells[at + Cell.Early] < policy.stepEarly ? 1 : 0;
+    cells[at] += borrow - policy.step;
+    cells[at + Cell.Early] += borrow * policy.limit - policy.stepEarly;
+    return;
+  }
+  cells[at + Cell.Used]--;
+  if (policy.kind === Kind.SlidingLog) cells[at + Cell.NewestCost]--;
+}
+
 /** Sets the numbers of `out` for a key that `takeOne` has just charged, if that is easy. */
 export function describeOne(out: Decision, state: State, at: number, policy: Policy): boolean {
   const { cells } = state;
   const { kind, capacity, window } = policy;
   const ahead = cells[at] - state.now;
   let used = cells[at + 1];
+  if (kind === Kind.SlidingLog) return false;
   if (kind !== Kind.FixedWindow) {
-    if (kind === Kind.SlidingLog) return false;
     const isBucket = kind === Kind.TokenBucket;
     const product = isBucket ? ahead * policy.limit : (ahead - window) * cells[at + Cell.BeforeLast];
-    if (product > Number.MAX_SAFE_INTEGER) return false;
-    used = isBucket ? Math.ceil((product - used) / window) : used + Math.ceil(product / window);
+    const units = (isBucket ? product - used : product) / window;
+    const whole = Math.ceil(units);
+    // A large product was rounded, which matters only next to a whole number.
+    if (product > MAX_EXACT && Math.abs(whole - units - 0.5) + units * ROUNDING >= 0.5) return false;
+    used = isBucket ? whole : used + whole;
   }
   out.allowed = true;
   out.limit = capacity;

@@ -3,8 +3,8 @@ import { invalid, invalidOption } from '../core/errors.js';
 import { QUEUE_OPTIONS, queueSettings } from '../core/settings.js';
 import type { AsyncGate, AsyncPermitSource, Gate, InFlight, Key, Limiter, QueueOptions } from '../core/types.js';
 import { CombinedGate } from './gate.js';
-import { MemberSeat } from './gatekeeper.js';
 import { MEMBER, type Member } from './member.js';
+import { MemberSeat } from './member-seat.js';
 import type { RemoteMember } from './remote.js';
 import { Seat } from './seat.js';
 
@@ -42,6 +42,7 @@ export function combine(members: Members<unknown>, options: GateOptions = {}): G
   let maxKeyLength = MAX_KEY_LENGTH;
   for (const [name, entry] of entries) {
     const [member, spec] = readMember(nameOption('member name', name), entry);
+    if (name === '__proto__') throw invalidOption('member name', name, 'Use another name.');
     checkBeside(seats, name, member);
     if (spec.key === undefined) maxKeyLength = Math.min(maxKeyLength, member.settings.maxKeyLength);
     seats.push(member.backend === 'redis' ? new Seat(name, member, spec) : new MemberSeat(name, member, spec));

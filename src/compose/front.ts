@@ -4,8 +4,9 @@ import type { Permit } from '../core/decision.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { Key, PermitSource, PolicyInfo, WaitOptions } from '../core/types.js';
-import { Gatekeeper, MemberSeat } from './gatekeeper.js';
+import { Gatekeeper } from './gatekeeper.js';
 import { MEMBER, type Member } from './member.js';
+import { MemberSeat } from './member-seat.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from './upstream.js';
 import { WaitingRoom } from './waiting-room.js';
 

@@ -6,7 +6,8 @@ import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { Gate, Key, PolicyInfo } from '../core/types.js';
 import { Front } from './front.js';
-import { Gatekeeper, type MemberSeat } from './gatekeeper.js';
+import { Gatekeeper } from './gatekeeper.js';
+import type { MemberSeat } from './member-seat.js';
 import { memberStates } from './seat.js';
 
 /** What `combine` returns for members in this process. */
@@ -40,7 +41,7 @@ export class CombinedGate extends Front implements Gate {
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
-    return this.#decide(null, key, cost, signal);
+    return this.#decide(null, key, cost, signal) === true;
   }
 
   check(key: Key, cost: number = 1, signal?: AbortSignal): Decision {

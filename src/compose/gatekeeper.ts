@@ -4,26 +4,11 @@ import { DENIAL_CAUSES } from '../core/stats.js';
 import type { Key } from '../core/types.js';
 import type { Ask, Door } from './door.js';
 import { showQueue } from './least-wait.js';
-import { type Hold, type Member, type QuickMember, Standing } from './member.js';
+import { type Hold, Standing } from './member.js';
+import type { MemberSeat } from './member-seat.js';
 import { toPermit } from './permit.js';
-import { type Mapping, memberStates, Seat, summarize } from './seat.js';
-
-/** A seat, with its part of the decision in progress. */
-export class MemberSeat extends Seat<Member> {
-  readonly quick: QuickMember;
-  callKey: Key = '';
-  callCost: number = 0;
-  standing: Standing = Standing.Known;
-  reason: Reason | null = null;
-  /** The key's record on the quick path. A common key's is remembered while the member's `removals` stay at this. */
-  at: number = 0;
-  removals: number = -1;
-
-  constructor(name: string, member: Member, mapping: Mapping) {
-    super(name, member, mapping);
-    this.quick = member.quick as QuickMember;
-  }
-}
+import { describePassed, passEveryday, passQuickly } from './quick-pass.js';
+import { memberStates, summarize } from './seat.js';
 
 const enum Want {
   Answer,
@@ -43,6 +28,7 @@ export class Gatekeeper implements Door<Permit> {
   readonly denied: Float64Array = new Float64Array(DENIAL_CAUSES.length);
   private readonly lockOrder: readonly MemberSeat[];
   private readonly allQuick: boolean;
+  private readonly allPlain: boolean;
   /** True for the gate of one that stands behind a limiter's own `acquire` and `wait`. */
   private readonly solo: boolean;
 
@@ -52,18 +38,25 @@ export class Gatekeeper implements Door<Permit> {
     this.solo = solo;
     this.lockOrder = [...seats].sort((a, b) => (a.member.id < b.member.id ? -1 : 1));
     this.allQuick = seats.every((seat) => seat.member.quick !== undefined);
+    // Only a member that takes the call's own key vouches for it.
+    this.allPlain = this.allQuick && seats.every((seat) => seat.plain) && seats.some((seat) => seat.own);
   }
 
   /** Decides a call whose cost and signal are checked, and describes it in `out` if there is one. */
   decide(out: Decision | null, key: Key, cost: number): boolean {
-    this.load(key, cost);
-    // A look charges no member, not even one with a cost of its own.
-    if (cost === 0) for (const seat of this.seats) seat.callCost = 0;
-    const allowed =
-      (this.allQuick && this.takeQuickly(out !== null)) ||
-      this.pass(out === null ? Want.Answer : Want.States, NO_TICKET, null, cost !== 0);
-    if (out !== null) this.summarize(out);
-    return allowed;
+    const { seats } = this;
+    if (!(cost === 1 && this.allPlain === true && passEveryday(seats, key) === true)) {
+      this.load(key, cost);
+      // A look charges no member, not even one with a cost of its own.
+      if (cost === 0) for (const seat of seats) seat.callCost = 0;
+      if (!(this.allQuick && passQuickly(seats))) return this.decideLoaded(out, cost);
+    }
+    this.allowed++;
+    if (out !== null) {
+      describePassed(seats);
+      this.summarize(out);
+    }
+    return true;
   }
 
   acquire(key: Key, cost: number): Permit {
@@ -84,6 +77,12 @@ export class Gatekeeper implements Door<Permit> {
     this.pass(Want.Peek, NO_TICKET, null, false);
   }
 
+  private decideLoaded(out: Decision | null, cost: number): boolean {
+    const allowed = this.pass(out === null ? Want.Answer : Want.States, NO_TICKET, null, cost !== 0);
+    if (out !== null) this.summarize(out);
+    return allowed;
+  }
+
   /** Runs the user's key and cost functions, before any state is touched. */
   private load(key: Key, cost: number): void {
     if (typeof key !== 'string' || key.length === 0 || key.length > this.maxKeyLength) checkKey(key, this.maxKeyLength);
@@ -100,29 +99,6 @@ export class Gatekeeper implements Door<Permit> {
       seats[i].callKey = keys[i];
       seats[i].callCost = costs[i];
     }
-  }
-
-  private takeQuickly(describe: boolean): boolean {
-    const { seats } = this;
-    const last = seats.length - 1;
-    for (let i = 0; i <= last; i++) {
-      const seat = seats[i];
-      const { quick } = seat;
-      if (seat.removals !== quick.removals) {
-        seat.at = quick.find(seat.callKey);
-        if (seat.common && seat.at !== 0) seat.removals = quick.removals;
-      }
-      // Once the others have agreed, the last member can look and take in one step.
-      if (!(i < last ? quick.quickLook(seat.at, seat.callCost) : quick.quickTake(seat.at, seat.callCost))) return false;
-    }
-    for (let i = 0; i <= last; i++) {
-      const seat = seats[i];
-      if (i < last) seat.quick.quickTake(seat.at, seat.callCost);
-      if (describe) seat.quick.describeTaken(seat.state, seat.at);
-      seat.callKey = '';
-    }
-    this.allowed++;
-    return true;
   }
 
   private pass(want: Want, ticket: number, holds: Hold[] | null, counted: boolean): boolean {

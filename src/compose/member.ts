@@ -60,6 +60,12 @@ export interface QuickMember {
   readonly removals: number;
   /** The key's record, or 0. Throws for an invalid key. */
   find(key: Key): number;
+  /** `find`, where that is next to free; otherwise 0. */
+  recall(key: Key): number;
+  /** Charges one unit, where that is easiest. */
+  takeEveryday(at: number): boolean;
+  /** Straight after `takeEveryday`. */
+  undoEveryday(at: number): void;
   quickLook(at: number, cost: number): boolean;
   quickTake(at: number, cost: number): boolean;
   describeTaken(out: Decision, at: number): void;

@@ -91,5 +91,10 @@ export function summarize(out: Decision, seats: readonly Seat[]): void {
 
 /** Copies of the seats' states, by name. */
 export function memberStates(seats: readonly Seat[]): Record<string, Decision> {
-  return Object.fromEntries(seats.map(({ name, state }) => [name, { ...state }]));
+  const states: Record<string, Decision> = {};
+  for (const { name, state } of seats) {
+    const { allowed, limit, remaining, retryAfterMs, resetAfterMs, reason, limitedBy } = state;
+    states[name] = { allowed, limit, remaining, retryAfterMs, resetAfterMs, reason, limitedBy };
+  }
+  return states;
 }

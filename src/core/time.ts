@@ -23,6 +23,8 @@ export class Time {
   now: number = Number.NaN;
   /** How many more calls may use `now` without reading the clock. Callers count it down. */
   shares: number = 0;
+  /** While there are shares: `now`, rounded down to a millisecond. */
+  millisecond: number = Number.NaN;
   readonly system: SystemTime | undefined;
 
   private readonly clock: Clock | undefined;
@@ -30,6 +32,8 @@ export class Time {
   private readonly manual: boolean;
   /** How far a manual clock had stepped back before this time began. */
   private readonly skew: number;
+  /** The shares given out and not withdrawn. */
+  private granted: number = Number.NaN;
   private canShare: boolean;
   private streak: number = 0;
   private timer: NodeJS.Timeout | undefined = undefined;
@@ -46,6 +50,17 @@ export class Time {
     this.skew = manual === undefined ? 0 : Math.round((clock as Clock).now() * 1000) - manual.now;
     this.canShare = clock === undefined;
     this.now = 0;
+    this.granted = 0;
+  }
+
+  /** How many calls have used a shared reading. */
+  get sharesTaken(): number {
+    return this.granted - this.shares;
+  }
+
+  setShares(shares: number): void {
+    this.granted += shares - this.shares;
+    this.shares = shares;
   }
 
   read(): void {
@@ -63,12 +78,13 @@ export class Time {
     if (!this.canShare) return;
     if (this.now - before > (this.streak < Sharing.Streak ? Sharing.DenseGap : Sharing.DenseRunGap)) {
       this.streak = 0;
-      this.shares = 0;
+      this.setShares(0);
     } else if (this.streak < Sharing.Streak) {
       this.streak++;
     } else {
       if (!this.timerPending || this.timerSource !== setTimeout) this.startTimer();
-      this.shares = this.timerPending ? Sharing.Calls : 0;
+      this.millisecond = Math.floor(this.now / 1000) * 1000;
+      this.setShares(this.timerPending ? Sharing.Calls : 0);
     }
   }
 
@@ -90,7 +106,7 @@ export class Time {
       this.timerSource = setTimeout;
       this.timer = setTimeout(() => {
         this.timerPending = false;
-        this.shares = 0;
+        this.setShares(0);
       }, 1);
       // Without Node's timers this one could keep a process alive, or be dropped when a request ends.
       this.canShare = typeof this.timer.refresh === 'function';

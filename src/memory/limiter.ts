@@ -7,34 +7,35 @@ import { MeterFront } from './meter-front.js';
 
 class MemoryLimiter extends MeterFront {
   readonly #meter: LocalMeter;
+  /** Bound, to keep V8 from spending its inlining budget for the two hot calls on their slow path. */
+  readonly #decide: (out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined) => boolean;
 
   constructor(meter: LocalMeter) {
     super(meter);
     this.#meter = meter;
+    this.#decide = this.#decideInFull.bind(this);
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
-    if (signal !== undefined) checkSignal(signal);
-    if (cost !== 1) checkCost(cost);
     const meter = this.#meter;
-    const at = meter.find(key);
-    return meter.quickTake(at, cost) || this.#decide(null, key, at, cost);
+    if (cost === 1 && signal === undefined && meter.takeEveryday(meter.recall(key)) === true) return true;
+    return this.#decide(null, key, cost, signal) === true;
   }
 
   checkInto(out: Decision, key: Key, cost: number = 1, signal?: AbortSignal): Decision {
-    if (signal !== undefined) checkSignal(signal);
-    if (cost !== 1) checkCost(cost);
-    checkOut(out);
+    if (typeof out !== 'object' || out === null) checkOut(out);
     const meter = this.#meter;
-    const at = meter.find(key);
-    if (meter.quickTake(at, cost)) meter.describeTaken(out, at);
-    else this.#decide(out, key, at, cost);
+    const at = cost === 1 && signal === undefined ? meter.recall(key) : 0;
+    if (meter.takeEveryday(at) === true) meter.describeTaken(out, at);
+    else this.#decide(out, key, cost, signal);
     return out;
   }
 
-  #decide(out: Decision | null, key: Key, at: number, cost: number): boolean {
+  #decideInFull(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
+    if (signal !== undefined) checkSignal(signal);
+    if (cost !== 1) checkCost(cost);
     const meter = this.#meter;
-    return meter.lobby.lines.size === 0 ? meter.decide(out, key, at, cost) : this.keeper().decide(out, key, cost);
+    return meter.lobby.lines.size === 0 ? meter.decide(out, key, cost) : this.keeper().decide(out, key, cost);
   }
 }
 

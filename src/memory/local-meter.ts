@@ -1,5 +1,5 @@
 import { admit } from '../algorithms/dispatch.js';
-import { describeOne, takeOne } from '../algorithms/everyday.js';
+import { describeOne, takeOne, undoOne } from '../algorithms/everyday.js';
 import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode } from '../algorithms/state.js';
 import { type QuickMember, Standing } from '../compose/member.js';
@@ -20,16 +20,14 @@ export class LocalMeter extends Meter implements QuickMember {
   readonly backend: 'memory' = 'memory';
   readonly id: string = '';
   readonly quick: QuickMember = this;
-  readonly cache: KeyCache;
-  private quickAllowed: number = Number.NaN;
+  private readonly cache: KeyCache;
 
   constructor(settings: LimiterSettings) {
     super(settings);
     const policy = new Policy(settings.rate, 0);
     this.table = new UsageTable(policy.kind, settings, new KeyName(settings.maxKeyLength), PRIVATE_MEMORY);
-    this.cache = new KeyCache(this.table, settings.maxKeyLength);
+    this.cache = new KeyCache(this.table);
     this.table.cache = this.cache;
-    this.quickAllowed = 0;
     this.adopt(settings.rate, policy);
   }
 
@@ -41,6 +39,24 @@ export class LocalMeter extends Meter implements QuickMember {
     return this.cache.find(key);
   }
 
+  recall(key: Key): number {
+    return this.time.shares > 0 ? this.cache.recall(key) : 0;
+  }
+
+  takeEveryday(at: number): boolean {
+    const { time, table } = this;
+    // Comparing with true and false spares V8 asking what else a value might be.
+    if (at === 0 || time.shares <= 0 || table.tracksKeys === true || takeOne(table, at, this.spare) === false)
+      return false;
+    time.shares--;
+    return true;
+  }
+
+  undoEveryday(at: number): void {
+    undoOne(this.table, at, this.spare);
+    this.time.shares++;
+  }
+
   quickLook(at: number, cost: number): boolean {
     return at !== 0 && cost !== 0 && this.time.shares > 0 && admit(this.table, at, this.spare, cost, Mode.Look);
   }
@@ -50,17 +66,21 @@ export class LocalMeter extends Meter implements QuickMember {
     if (at === 0 || cost === 0 || time.shares <= 0) return false;
     if (!(cost === 1 && takeOne(table, at, this.spare)) && !admit(table, at, this.spare, cost, Mode.Take)) return false;
     time.shares--;
-    this.quickAllowed++;
     if (table.tracksKeys) table.touch(at, true);
     return true;
   }
 
   describeTaken(out: Decision, at: number): void {
-    if (!describeOne(out, this.table, at, this.policy)) this.describeUsage(out, at);
+    if (describeOne(out, this.table, at, this.policy) === false) this.describeUsage(out, at);
   }
 
-  /** The decision for a key that `find` has just looked up, and that has no waiters. */
-  decide(out: Decision | null, key: Key, at: number, cost: number): boolean {
+  /** The decision for a key that has no waiters. */
+  decide(out: Decision | null, key: Key, cost: number): boolean {
+    const at = this.cache.find(key);
+    if (this.quickTake(at, cost) === true) {
+      if (out !== null) this.describeTaken(out, at);
+      return true;
+    }
     if (at === 0 && this.settings.knownKey !== undefined) {
       this.enter(key, this.screen(key), cost, true);
     } else {
@@ -110,7 +130,8 @@ export class LocalMeter extends Meter implements QuickMember {
 
   addStats(stats: Stats): void {
     stats.maxKeys += this.settings.maxKeys;
-    stats.allowed += this.quickAllowed;
+    // Each call on a quick path is allowed and takes one share, so they need no count of their own.
+    stats.allowed += this.time.sharesTaken;
     this.table.addStats(stats);
   }
 
@@ -132,6 +153,6 @@ export class LocalMeter extends Meter implements QuickMember {
     super.readClock(share);
     const { table, time } = this;
     table.now = time.now;
-    if (time.shares > 0) table.millisecond = Math.floor(time.now / 1000) * 1000;
+    table.millisecond = time.millisecond;
   }
 }

@@ -208,7 +208,7 @@ export abstract class Meter implements Member {
     if (share && this.metered && this.capacity > MAX_PRECISE_CAPACITY && this.lobby.lines.size === 0) {
       time.readToShare();
     } else {
-      time.shares = 0;
+      time.setShares(0);
       time.read();
     }
   }

@@ -75,6 +75,11 @@ export class Census {
     }
   }
 
+  /** Places claimed by all shards, which is about the number of keys. */
+  get claimed(): number {
+    return this.claims[this.shards];
+  }
+
   claimOf(shard: number): number {
     return this.claims[shard];
   }

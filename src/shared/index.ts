@@ -38,7 +38,7 @@ class SharedFront extends MeterFront implements SharedLimiter {
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
-    return this.#decide(null, key, cost, signal);
+    return this.#decide(null, key, cost, signal) === true;
   }
 
   checkInto(out: Decision, key: Key, cost: number = 1, signal?: AbortSignal): Decision {

@@ -7,11 +7,12 @@ import type { Stats } from '../core/stats.js';
 import type { Key, PolicyInfo, Rate } from '../core/types.js';
 import { Meter } from '../memory/meter.js';
 import { evict } from '../table/evict.js';
-import { type KeyName, Seed } from '../table/key-name.js';
+import type { KeyName } from '../table/key-name.js';
 import { findNextRecovery, reclaimSome } from '../table/reclaim.js';
 import { Horizon } from '../table/recovery-index.js';
 import type { UsageTable } from '../table/usage-table.js';
 import { Census } from './census.js';
+import { KeyRoutes } from './key-routes.js';
 import type { Plan, Views } from './layout.js';
 import { Locks } from './locks.js';
 import { type Presence, presenceFor } from './roster.js';
@@ -26,6 +27,7 @@ export class SharedMeter extends Meter {
   readonly id: string;
   readonly quick: undefined = undefined;
   private readonly name: KeyName;
+  private readonly routes: KeyRoutes;
   private readonly shards: readonly Shard[];
   private readonly presence: Presence;
   private readonly locks: Locks;
@@ -39,6 +41,7 @@ export class SharedMeter extends Meter {
     super(settings);
     this.id = plan.id;
     this.name = views.name;
+    this.routes = new KeyRoutes(views.name, plan.shards - 1);
     this.shards = views.shards;
     this.shard = views.shards[0];
     this.table = this.shard.table;
@@ -58,11 +61,20 @@ export class SharedMeter extends Meter {
 
   /** The decision for a key that has no waiters in this thread. */
   decide(out: Decision | null, key: Key, cost: number): boolean {
-    this.name.set(key);
-    const shard = this.shardOfName();
-    if (cost === 1 && this.time.shares > 0 && this.takeQuickly(out, shard)) return true;
-    if (this.settings.knownKey === undefined) this.enterNamed(shard, Standing.Known, cost, true);
-    else this.enter(key, this.screen(key), cost, true);
+    const { routes } = this;
+    routes.follow(key);
+    const shard = this.shards[routes.shard];
+    if (cost === 1 && this.time.shares > 0 && this.takeQuickly(out, key, shard) === true) return true;
+    return this.decideInFull(out, key, cost, shard);
+  }
+
+  private decideInFull(out: Decision | null, key: Key, cost: number, shard: Shard): boolean {
+    if (this.settings.knownKey === undefined) {
+      this.enterNamed(shard, Standing.Known, cost, true);
+      if (this.at === 0) this.routes.note(key, 0, 0);
+    } else {
+      this.enter(key, this.screen(key), cost, true);
+    }
     try {
       return this.decideEntered(out, key, cost);
     } finally {
@@ -73,7 +85,8 @@ export class SharedMeter extends Meter {
   enter(key: Key, standing: Standing, cost: number, share: boolean): void {
     if (standing === Standing.Pooled) this.name.setUnknown();
     else this.name.set(key);
-    this.enterNamed(this.shardOfName(), standing, cost, share);
+    this.routes.followName();
+    this.enterNamed(this.shards[this.routes.shard], standing, cost, share);
   }
 
   override leave(): void {
@@ -127,30 +140,27 @@ export class SharedMeter extends Meter {
     }
   }
 
-  private shardOfName(): Shard {
-    return this.shards[this.name.hash(Seed.ShardHash) & (this.shards.length - 1)];
-  }
-
   /** As the quick path of a private meter. It writes only the lock and the key's record, which threads fight over. */
-  private takeQuickly(out: Decision | null, shard: Shard): boolean {
+  private takeQuickly(out: Decision | null, key: Key, shard: Shard): boolean {
     const { table, state, index } = shard;
-    const { time, locks } = this;
-    if (locks.lock(index)) shard.repair();
+    const { time, locks, routes } = this;
+    if (locks.lock(index) === true) shard.repair();
     const current = this.census.revision === this.revision && state[ShardCell.Revision] === this.policy.revision;
-    const at = current ? table.find() : 0;
-    table.now = Math.max(time.now, state[ShardCell.Time]);
-    table.millisecond = Math.floor(table.now / 1000) * 1000;
-    const taken = at !== 0 && takeOne(table, at, this.spare);
+    const at = routes.hint !== 0 && table.isNamed(routes.hint) === true ? routes.hint : table.find();
+    table.now = time.now > state[ShardCell.Time] ? time.now : state[ShardCell.Time];
+    table.millisecond = time.millisecond;
+    const taken = current && at !== 0 && takeOne(table, at, this.spare) === true;
     if (taken) {
       time.shares--;
       this.presence.countAllowed();
-      if (table.tracksKeys) table.touch(at, true);
+      if (table.tracksKeys === true) table.touch(at, true);
       if (out !== null && !describeOne(out, table, at, this.policy)) {
         this.table = table;
         this.describeUsage(out, at);
       }
     }
     locks.unlock(index);
+    if (at !== routes.hint || at === 0) routes.note(key, at, this.census.claimed);
     return taken;
   }
 
@@ -233,7 +243,7 @@ export class SharedMeter extends Meter {
     const { revision, announced, metered, policy } = this.census.rates();
     this.revision = revision;
     this.meteredRate = metered;
-    this.time.shares = 0;
+    this.time.setShares(0);
     this.adopt(announced, policy);
   }
 }

@@ -1,6 +1,6 @@
 // Dropping a live key from a full table.
 import { measure } from '../algorithms/dispatch.js';
-import type { Policy } from '../algorithms/policy.js';
+import { Kind, type Policy } from '../algorithms/policy.js';
 import { gauge } from '../algorithms/state.js';
 import { Count, type UsageTable } from './usage-table.js';
 
@@ -30,14 +30,16 @@ export function evict(table: UsageTable, policy: Policy): void {
   const { stride, lastUseCell } = table;
   const records = (table.top / stride) | 0;
   const samples = records <= SMALL_TABLE ? records : SAMPLES;
+  // A bucket's first cell, the time at which it is full, orders buckets by debt as it is.
+  const measured = lastUseCell === 0 && policy.kind !== Kind.TokenBucket;
   let victim = 0;
   let least = Number.POSITIVE_INFINITY;
   for (let i = 0; i <= samples || victim === 0; i++) {
     let at = table.counts[Count.Newest] | 0;
     if (i !== samples) at = i < samples && samples === records ? (i + 1) * stride : randomRecord(table, records);
     if (at === 0 || !table.holds(at)) continue;
-    if (lastUseCell === 0) measure(table, at, policy);
-    const weight = lastUseCell === 0 ? gauge.used : table.cells[at + lastUseCell];
+    if (measured) measure(table, at, policy);
+    const weight = measured ? gauge.used : table.cells[at + lastUseCell];
     if (weight < least || (weight === least && table.cells[at] < table.cells[victim])) {
       least = weight;
       victim = at;

@@ -1,86 +1,81 @@
 import type { Key } from '../core/types.js';
 import { Tag } from './key-name.js';
 import { type KeyTable, Word } from './key-table.js';
+import { StringCache } from './string-cache.js';
 
-const enum Cache {
-  /** Lookups in a row that must find their key before the cache is used. */
-  Streak = 1024,
-  /** Tables up to this size cache every string key. Above it, naming a short key is about as quick. */
-  MaxKeys = 1024,
-  /** Tables up to this size cache the keys that are slow to name. */
-  MaxLongKeys = 16_384,
-  /** Longer than any key. */
-  Off = 1 << 20,
-}
+const HINTS = 4096;
+const NO_HINTS: Int32Array = /* @__PURE__ */ new Int32Array(1);
 
-/**
- * The quick way into a private table for strings that come again and again.
- *
- * V8 keeps a string's hash with the string, so an object finds a reused one sooner than we can read its characters.
- * But it allocates for a string it has not seen. So the cache is used only while a small table's keys keep being
- * found, and the first new key turns it off. Property names are copies, so no parent string is kept alive.
- */
+/** The quick way into a small private table, for keys that come again and again. */
 export class KeyCache {
   private readonly table: KeyTable;
-  private lines: Record<string, number | undefined> = Object.create(null);
-  /** The record of each line's key, or 0 once it is removed. Line 0 is for keys that have no line. */
-  private records: number[] = [0];
-  /** Strings shorter than this go straight to the table. */
-  private minLength: number = Cache.Off;
-  private streak: number = 0;
-  private readonly maxKeyLength: number;
+  /** The record of each cached string, or 0 once it is removed. */
+  private readonly records: StringCache = new StringCache(() => this.dropLines());
+  /** The cached strings. A record's `Word.Line` is its place here, where 0 stands for none. */
+  private lines: string[] = [''];
+  /** By an integer's low bits, the record where one like it was last found. The record itself says if it is right. */
+  private hints: Int32Array = NO_HINTS;
+  private hintMask: number = 0;
 
-  constructor(table: KeyTable, maxKeyLength: number) {
+  constructor(table: KeyTable) {
     this.table = table;
-    this.maxKeyLength = maxKeyLength;
   }
 
   /** The key's record. For an absent key it is 0, with the key left in the table's `name`. Throws for a bad key. */
   find(key: Key): number {
-    return this.findQuickly(key) || this.findByName(key);
+    const at = this.recall(key);
+    return at !== 0 ? at : this.findByName(key);
   }
 
   /** The key's record if it can be found without naming the key, or else 0. */
-  findQuickly(key: Key): number {
-    if (typeof key !== 'string') return this.table.findInteger(key);
-    if (key.length < this.minLength || key.length > this.maxKeyLength) return 0;
-    const line = this.lines[key];
-    return line === undefined ? 0 : this.records[line];
+  recall(key: Key): number {
+    return typeof key === 'string' ? this.records.get(key) : this.recallInteger(key);
   }
 
   /** Must be called before the table removes a record. */
   forget(at: number): void {
-    this.records[this.table.words[2 * at + Word.Line]] = 0;
+    const line = this.table.words[2 * at + Word.Line];
+    if (line !== 0) this.records.set(this.lines[line], 0);
   }
 
   clear(): void {
-    for (const at of this.records) if (at !== 0) this.table.words[2 * at + Word.Line] = 0;
-    this.lines = Object.create(null);
-    this.records = [0];
+    this.records.clear();
+    this.hints = NO_HINTS;
+    this.hintMask = 0;
   }
 
-  findByName(key: Key): number {
-    const { table } = this;
+  private recallInteger(key: number): number {
+    if (typeof key !== 'number') return 0;
+    const at = this.hints[key & this.hintMask];
+    const { words } = this.table;
+    return at !== 0 && words[2 * at + Word.W0] === key && words[2 * at + Word.W3] === Tag.Int32 ? at : 0;
+  }
+
+  private findByName(key: Key): number {
+    const { table, records } = this;
     table.name.set(key);
     const at = table.find();
-    if (at === 0) {
-      this.streak = 0;
-      this.minLength = Cache.Off;
-    } else if (typeof key === 'string' && key.length >= this.minLength) {
-      this.remember(key, at);
-    } else if (++this.streak === Cache.Streak) {
-      this.streak = 0;
-      if (table.size <= Cache.MaxLongKeys) this.minLength = table.size <= Cache.MaxKeys ? 1 : Tag.MaxShort + 1;
-    }
+    if (at === 0) records.noteAbsent();
+    else if (records.noteFound(table.size) === true) this.remember(key, at);
     return at;
   }
 
-  private remember(key: string, at: number): void {
-    // A removed key keeps its line in case it comes back. Once most lines are such, start again.
-    if (this.records.length > 2 * this.table.size + Cache.MaxKeys) this.clear();
-    const line = this.lines[key] ?? this.records.length;
-    this.lines[key] = line;
-    this.records[line] = at;
-    this.table.words[2 * at + Word.Line] = line;
+  private remember(key: Key, at: number): void {
+    if (typeof key === 'string') {
+      this.records.add(key, at);
+      this.table.words[2 * at + Word.Line] = this.lines.push(key) - 1;
+    } else {
+      if (this.hints === NO_HINTS) this.hints = new Int32Array(HINTS);
+      this.hintMask = HINTS - 1;
+      this.hints[key & this.hintMask] = at;
+    }
+  }
+
+  private dropLines(): void {
+    for (const key of this.lines) {
+      const at = this.records.peek(key);
+      if (at !== 0) this.table.words[2 * at + Word.Line] = 0;
+    }
+    this.lines = [''];
   }
 }

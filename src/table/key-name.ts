@@ -35,23 +35,13 @@ export function drawSeeds(): Int32Array {
  * makes it collide more often than once in 2^17. The rest spreads its high bits, the strong ones, over the low.
  */
 export function hashName(seeds: Int32Array, seed: Seed, w0: number, w1: number, w2: number, w3: number): number {
-  // Taking the tag off leaves a 32-bit integer's name with one word that is not zero.
-  const last = w3 ^ Tag.Int32;
-  let sum = (Math.imul(w0, seeds[seed]) + Math.imul(w0 >>> 16, seeds[seed + 1])) | 0;
-  sum = (sum + Math.imul(w1, seeds[seed + 2]) + Math.imul(w1 >>> 16, seeds[seed + 3])) | 0;
-  sum = (sum + Math.imul(w2, seeds[seed + 4]) + Math.imul(w2 >>> 16, seeds[seed + 5])) | 0;
-  return spread((sum + Math.imul(last, seeds[seed + 6]) + Math.imul(last >>> 16, seeds[seed + 7])) | 0);
+  let hash = (Math.imul(w0, seeds[seed]) + Math.imul(w0 >>> 16, seeds[seed + 1])) | 0;
+  hash = (hash + Math.imul(w1, seeds[seed + 2]) + Math.imul(w1 >>> 16, seeds[seed + 3])) | 0;
+  hash = (hash + Math.imul(w2, seeds[seed + 4]) + Math.imul(w2 >>> 16, seeds[seed + 5])) | 0;
+  hash = (hash + Math.imul(w3, seeds[seed + 6]) + Math.imul(w3 >>> 16, seeds[seed + 7])) | 0;
+  hash = Math.imul(hash ^ (hash >>> 16), 0x7feb352d);
+  return hash ^ (hash >>> 15);
 }
-
-/** What `hashName` comes to for the bucket of a 32-bit integer. */
-export function hashInteger(seeds: Int32Array, key: number): number {
-  return spread((Math.imul(key, seeds[Seed.BucketHash]) + Math.imul(key >>> 16, seeds[Seed.BucketHash + 1])) | 0);
-}
-
-const spread = (sum: number): number => {
-  const mixed = Math.imul(sum ^ (sum >>> 16), 0x7feb352d);
-  return mixed ^ (mixed >>> 15);
-};
 
 const UNSEEDED: Int32Array = /* @__PURE__ */ new Int32Array(Seed.Words);
 

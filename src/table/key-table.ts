@@ -8,7 +8,7 @@
 // moves more than that.
 import type { HitPool } from '../algorithms/hit-pool.js';
 import type { State } from '../algorithms/state.js';
-import { hashInteger, hashName, type KeyName, Seed, Tag } from './key-name.js';
+import { hashName, type KeyName, Seed } from './key-name.js';
 import { asWords, type Memory } from './memory.js';
 import { RecoveryIndex } from './recovery-index.js';
 
@@ -87,27 +87,17 @@ export class KeyTable implements State {
 
   /** The record of the key in `name`, or 0. */
   find(): number {
-    const { words, name } = this;
-    const { w0, w1, w2, w3 } = name;
-    let at = this.heads[this.bucket(hashName(name.seeds, Seed.BucketHash, w0, w1, w2, w3))];
-    for (; at !== 0; at = words[2 * at + Word.Next]) {
-      const word = 2 * at;
-      const differs = (words[word + Word.W0] ^ w0) | (words[word + Word.W1] ^ w1) | (words[word + Word.W2] ^ w2);
-      if ((differs | (words[word + Word.W3] ^ w3)) === 0) break;
-    }
+    let at = this.heads[this.bucket(this.name.hash(Seed.BucketHash))];
+    while (at !== 0 && this.isNamed(at) === false) at = this.words[2 * at + Word.Next];
     return at;
   }
 
-  /** `find` for a 32-bit integer, without going through `name`. 0 for any other value. */
-  findInteger(key: number): number {
-    if (typeof key !== 'number' || (key | 0) !== key) return 0;
-    const { words } = this;
-    let at = this.heads[this.bucket(hashInteger(this.name.seeds, key))];
-    for (; at !== 0; at = words[2 * at + Word.Next]) {
-      const word = 2 * at;
-      if (words[word + Word.W0] === key && words[word + Word.W3] === Tag.Int32) break;
-    }
-    return at;
+  /** Whether a record is that of the key in `name`. */
+  isNamed(at: number): boolean {
+    const { words, name } = this;
+    const word = at << 1;
+    const differs = (words[word + Word.W0] ^ name.w0) | (words[word + Word.W1] ^ name.w1);
+    return (differs | (words[word + Word.W2] ^ name.w2) | (words[word + Word.W3] ^ name.w3)) === 0;
   }
 
   /** Adds the key in `name`, with zeroed cells. It must be absent, and the table not full. */

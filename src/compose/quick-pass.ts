@@ -1,0 +1,49 @@
+// A gate's paths for keys that are far from every limit. They charge all members or decline; they never refuse.
+import type { Key } from '../core/types.js';
+import type { MemberSeat } from './member-seat.js';
+
+/** A unit call through plain seats. It nearly always passes, so each member is charged at once, and undone if not. */
+export function passEveryday(seats: readonly MemberSeat[], key: Key): boolean {
+  for (let i = 0; i < seats.length; i++) {
+    const seat = seats[i];
+    const { quick } = seat;
+    let at = 0;
+    if (seat.own === true) at = quick.recall(key);
+    else if (seat.removals === quick.removals) at = seat.at;
+    if (quick.takeEveryday(at) !== true) {
+      undo(seats, i);
+      return false;
+    }
+    seat.at = at;
+  }
+  return true;
+}
+
+function undo(seats: readonly MemberSeat[], count: number): void {
+  for (let i = 0; i < count; i++) seats[i].quick.undoEveryday(seats[i].at);
+}
+
+/** Any call, once each seat has its `callKey` and `callCost`. */
+export function passQuickly(seats: readonly MemberSeat[]): boolean {
+  const last = seats.length - 1;
+  for (let i = 0; i <= last; i++) {
+    const seat = seats[i];
+    const { quick } = seat;
+    if (seat.removals !== quick.removals) {
+      seat.at = quick.find(seat.callKey);
+      if (seat.common && seat.at !== 0) seat.removals = quick.removals;
+    }
+    // Once the others have agreed, the last member can look and take in one step.
+    if (!(i < last ? quick.quickLook(seat.at, seat.callCost) : quick.quickTake(seat.at, seat.callCost))) return false;
+  }
+  for (let i = 0; i <= last; i++) {
+    const seat = seats[i];
+    if (i < last) seat.quick.quickTake(seat.at, seat.callCost);
+    seat.callKey = '';
+  }
+  return true;
+}
+
+export function describePassed(seats: readonly MemberSeat[]): void {
+  for (let i = 0; i < seats.length; i++) seats[i].quick.describeTaken(seats[i].state, seats[i].at);
+}
