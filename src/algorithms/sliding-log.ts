@@ -5,7 +5,13 @@ import { Hit } from './hit-pool.js';
 import type { Policy } from './policy.js';
 import { Cell, Debt, gauge, Mode, type Receipt, type State } from './state.js';
 
-export const CELLS = 5;
+/** The ends of the list share the fourth cell. They are offsets from word 2 × `at`. */
+const enum End {
+  Head = 6,
+  Tail = 7,
+}
+
+export const CELLS = 4;
 
 export function admit(state: State, at: number, policy: Policy, cost: number, mode: Mode): boolean {
   expire(state, at);
@@ -27,12 +33,12 @@ export function admit(state: State, at: number, policy: Policy, cost: number, mo
 }
 
 function expire(state: State, at: number): void {
-  const { cells, hits, now } = state;
+  const { cells, words, hits, now } = state;
   if (cells[at] <= now) {
     if (cells[at + Cell.Used] > 0) clear(state, at);
     return;
   }
-  for (let entry = cells[at + Cell.Head] | 0; entry !== 0; entry = cells[at + Cell.Head] | 0) {
+  for (let entry = words[2 * at + End.Head]; entry !== 0; entry = words[2 * at + End.Head]) {
     if (hits.page(entry)[hits.offset(entry) + Hit.Expires] > now) return;
     cells[at + Cell.Used] -= hits.page(entry)[hits.offset(entry) + Hit.Cost];
     unlink(state, at, entry);
@@ -40,38 +46,38 @@ function expire(state: State, at: number): void {
 }
 
 /** Returns a key's entries to the pool, however many, in one step. */
-export function clear({ cells, hits }: State, at: number): void {
-  const head = cells[at + Cell.Head] | 0;
-  const tail = cells[at + Cell.Tail] | 0;
+export function clear({ cells, words, hits }: State, at: number): void {
+  const head = words[2 * at + End.Head];
+  const tail = words[2 * at + End.Tail];
   cells[at + Cell.Used] = 0;
   cells[at + Cell.NewestCost] = 0;
-  cells[at + Cell.Head] = 0;
-  cells[at + Cell.Tail] = 0;
+  words[2 * at + End.Head] = 0;
+  words[2 * at + End.Tail] = 0;
   if (head !== 0) hits.free(head, tail);
 }
 
-function retireNewest({ cells, hits }: State, at: number): void {
+function retireNewest({ cells, words, hits }: State, at: number): void {
   const entry = hits.take();
   if (entry === 0) return;
   const page = hits.page(entry);
   const offset = hits.offset(entry);
-  const tail = cells[at + Cell.Tail] | 0;
+  const tail = words[2 * at + End.Tail];
   page[offset + Hit.Expires] = cells[at];
   page[offset + Hit.Cost] = cells[at + Cell.NewestCost];
   page[offset + Hit.Newer] = 0;
   page[offset + Hit.Older] = tail;
-  if (tail === 0) cells[at + Cell.Head] = entry;
+  if (tail === 0) words[2 * at + End.Head] = entry;
   else hits.setLink(tail, Hit.Newer, entry);
-  cells[at + Cell.Tail] = entry;
+  words[2 * at + End.Tail] = entry;
   cells[at + Cell.NewestCost] = 0;
 }
 
-function unlink({ cells, hits }: State, at: number, entry: number): void {
+function unlink({ words, hits }: State, at: number, entry: number): void {
   const older = hits.link(entry, Hit.Older);
   const newer = hits.link(entry, Hit.Newer);
-  if (older === 0) cells[at + Cell.Head] = newer;
+  if (older === 0) words[2 * at + End.Head] = newer;
   else hits.setLink(older, Hit.Newer, newer);
-  if (newer === 0) cells[at + Cell.Tail] = older;
+  if (newer === 0) words[2 * at + End.Tail] = older;
   else hits.setLink(newer, Hit.Older, older);
   hits.free(entry, entry);
 }
@@ -82,11 +88,11 @@ export function measure(state: State, at: number): void {
 }
 
 /** Visits at most one entry for each unit that must expire. */
-export function findRetry({ cells, hits }: State, at: number, policy: Policy, cost: number): void {
+export function findRetry({ cells, words, hits }: State, at: number, policy: Policy, cost: number): void {
   gauge.retryAt = cells[at];
   if (cells[at + Cell.NewestCost] + cost > policy.capacity) return;
   let excess = cells[at + Cell.Used] + cost - policy.capacity;
-  for (let entry = cells[at + Cell.Head] | 0; excess > 0; entry = hits.link(entry, Hit.Newer)) {
+  for (let entry = words[2 * at + End.Head]; excess > 0; entry = hits.link(entry, Hit.Newer)) {
     excess -= hits.page(entry)[hits.offset(entry) + Hit.Cost];
     gauge.retryAt = hits.page(entry)[hits.offset(entry) + Hit.Expires];
   }
@@ -94,21 +100,21 @@ export function findRetry({ cells, hits }: State, at: number, policy: Policy, co
 
 /** Hits that count now go on counting for the new window, from when they were made. */
 export function convert(state: State, at: number, from: Policy, to: Policy): void {
-  const { cells, hits } = state;
+  const { cells, words, hits } = state;
   if (cells[at] <= state.now || from.window === to.window) return;
   expire(state, at);
   cells[at] += to.window - from.window;
-  for (let entry = cells[at + Cell.Head] | 0; entry !== 0; entry = hits.link(entry, Hit.Newer)) {
+  for (let entry = words[2 * at + End.Head]; entry !== 0; entry = hits.link(entry, Hit.Newer)) {
     hits.page(entry)[hits.offset(entry) + Hit.Expires] += to.window - from.window;
   }
 }
 
 /** Takes `amount` off the charge's own hit: the oldest that expires no sooner, since merging only moves hits later. */
 export function refund(state: State, at: number, receipt: Receipt, amount: number): void {
-  const { cells, hits } = state;
+  const { cells, words, hits } = state;
   if (receipt.until <= state.now) return;
   let own = 0;
-  for (let entry = cells[at + Cell.Tail] | 0; entry !== 0; entry = hits.link(entry, Hit.Older)) {
+  for (let entry = words[2 * at + End.Tail]; entry !== 0; entry = hits.link(entry, Hit.Older)) {
     if (hits.page(entry)[hits.offset(entry) + Hit.Expires] < receipt.until) break;
     own = entry;
   }
@@ -123,8 +129,8 @@ export function refund(state: State, at: number, receipt: Receipt, amount: numbe
 }
 
 function dropNewest(state: State, at: number): void {
-  const { cells, hits } = state;
-  const tail = cells[at + Cell.Tail] | 0;
+  const { cells, words, hits } = state;
+  const tail = words[2 * at + End.Tail];
   cells[at] = tail === 0 ? 0 : hits.page(tail)[hits.offset(tail) + Hit.Expires];
   if (tail === 0) return;
   cells[at + Cell.NewestCost] = hits.page(tail)[hits.offset(tail) + Hit.Cost];
@@ -132,28 +138,28 @@ function dropNewest(state: State, at: number): void {
 }
 
 /** Gives up on a list that may be half written: all its cost counts until the newest hit expires. */
-export function collapse({ cells }: State, at: number): void {
+export function collapse({ cells, words }: State, at: number): void {
   cells[at + Cell.NewestCost] = cells[at + Cell.Used];
-  cells[at + Cell.Head] = 0;
-  cells[at + Cell.Tail] = 0;
+  words[2 * at + End.Head] = 0;
+  words[2 * at + End.Tail] = 0;
 }
 
 /**
  * Makes the backward links and the total anew from the forward links, after a thread ended in the middle of a change.
  * Every change above leaves those whole, with a cost at worst counted twice.
  */
-export function relink({ cells, hits }: State, at: number): void {
+export function relink({ cells, words, hits }: State, at: number): void {
   let used = cells[at + Cell.NewestCost];
   let older = 0;
-  for (let entry = cells[at + Cell.Head] | 0; entry !== 0; entry = hits.link(entry, Hit.Newer)) {
+  for (let entry = words[2 * at + End.Head]; entry !== 0; entry = hits.link(entry, Hit.Newer)) {
     used += hits.page(entry)[hits.offset(entry) + Hit.Cost];
     hits.setLink(entry, Hit.Older, older);
     older = entry;
   }
   cells[at + Cell.Used] = used;
-  cells[at + Cell.Tail] = older;
+  words[2 * at + End.Tail] = older;
 }
 
-export function oldestEntry({ cells }: State, at: number): number {
-  return cells[at + Cell.Head] | 0;
+export function oldestEntry({ words }: State, at: number): number {
+  return words[2 * at + End.Head];
 }

@@ -9,6 +9,8 @@ import type { Policy } from './policy.js';
  */
 export interface State {
   readonly cells: Float64Array;
+  /** The same memory as 32-bit words. */
+  readonly words: Int32Array;
   readonly hits: HitPool;
   /** Whole microseconds since the Unix epoch. It never moves back. */
   readonly now: number;
@@ -23,10 +25,8 @@ export const enum Cell {
   /** Sliding window. */
   Last = 1,
   BeforeLast = 2,
-  /** Sliding log: the newest hit's cost, and the ends of the list of older hits. */
+  /** Sliding log. */
   NewestCost = 2,
-  Head = 3,
-  Tail = 4,
 }
 
 export const enum Mode {

@@ -71,7 +71,7 @@ export function findRetry(state: State, at: number, policy: Policy, cost: number
 }
 
 /** Keeps the tokens owed at `state.now`, rounding up what the new rate cannot express. */
-export function convert(state: State, at: number, from: Policy, to: Policy): void {
+export function convert(state: Pick<State, 'cells' | 'now'>, at: number, from: Policy, to: Policy): void {
   const { cells, now } = state;
   if (cells[at] <= now || (from.limit === to.limit && from.window === to.window)) return;
   // Updates are rare and these products have three factors, so BigInt is the plain way.
@@ -128,6 +128,6 @@ function stillOwed(state: State, policy: Policy, receipt: Receipt, since: Since)
   if (changes > 1) return [0, 0];
   refillTime(receipt.policy, receipt.cost);
   const cells = Float64Array.of(receipt.chargedAt + ratio.quotient, ratio.remainder);
-  if (changes === 1) convert({ cells, hits: state.hits, now: since.changedAt }, 0, receipt.policy, policy);
+  if (changes === 1) convert({ cells, now: since.changedAt }, 0, receipt.policy, policy);
   return [cells[0] - state.now, cells[Cell.Early]];
 }

@@ -1,6 +1,6 @@
 import { checkCost, checkSignal } from '../core/checks.js';
 import type { Clock } from '../core/clock.js';
-import type { Permit } from '../core/decision.js';
+import type { Decision, Permit } from '../core/decision.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { Key, PermitSource, PolicyInfo, WaitOptions } from '../core/types.js';
@@ -9,6 +9,12 @@ import { MEMBER, type Member } from './member.js';
 import { MemberSeat } from './member-seat.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from './upstream.js';
 import { WaitingRoom } from './waiting-room.js';
+
+/**
+ * The slow path of `allow` and `checkInto`. Fronts keep it as a bound function, which V8 does not inline once it has
+ * seen two, so that the inlining budget goes to the everyday path.
+ */
+export type Decide = (out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined) => boolean;
 
 /** The public calls that limiters, in-flight limits and gates in this process have in common. */
 export abstract class Front implements PermitSource, HearsUpstream {

@@ -5,7 +5,7 @@ import { RateShieldError } from '../core/errors.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { Gate, Key, PolicyInfo } from '../core/types.js';
-import { Front } from './front.js';
+import { type Decide, Front } from './front.js';
 import { Gatekeeper } from './gatekeeper.js';
 import type { MemberSeat } from './member-seat.js';
 import { memberStates } from './seat.js';
@@ -18,6 +18,7 @@ export class CombinedGate extends Front implements Gate {
   readonly #keeper: Gatekeeper;
   /** The name of an in-flight member, if there is one. */
   readonly #holder: string | undefined;
+  readonly #decide: Decide = this.#decideInFull.bind(this);
   #infos: readonly PolicyInfo[] = [];
   #policies: readonly PolicyInfo[] = [];
 
@@ -41,6 +42,7 @@ export class CombinedGate extends Front implements Gate {
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
+    if (cost === 1 && signal === undefined && this.#keeper.takeEveryday(null, key) === true) return true;
     return this.#decide(null, key, cost, signal) === true;
   }
 
@@ -52,6 +54,7 @@ export class CombinedGate extends Front implements Gate {
 
   checkInto(out: Decision, key: Key, cost: number = 1, signal?: AbortSignal): Decision {
     checkOut(out);
+    if (cost === 1 && signal === undefined && this.#keeper.takeEveryday(out, key) === true) return out;
     this.#decide(out, key, cost, signal);
     return out;
   }
@@ -77,7 +80,7 @@ export class CombinedGate extends Front implements Gate {
     addDenials(stats, this.#keeper.denied, 0);
   }
 
-  #decide(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
+  #decideInFull(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
     if (signal !== undefined) checkSignal(signal);
     if (cost !== 1) checkCost(cost);
     if (this.#holder !== undefined) throw needsPermit(this.#holder);

@@ -7,7 +7,7 @@ import { showQueue } from './least-wait.js';
 import { type Hold, Standing } from './member.js';
 import type { MemberSeat } from './member-seat.js';
 import { toPermit } from './permit.js';
-import { describePassed, passEveryday, passQuickly } from './quick-pass.js';
+import { passEveryday, passQuickly } from './quick-pass.js';
 import { memberStates, summarize } from './seat.js';
 
 const enum Want {
@@ -42,21 +42,27 @@ export class Gatekeeper implements Door<Permit> {
     this.allPlain = this.allQuick && seats.every((seat) => seat.plain) && seats.some((seat) => seat.own);
   }
 
+  /** Charges a unit call, and describes it in `out` if there is one, where that is easiest. Otherwise does nothing. */
+  takeEveryday(out: Decision | null, key: Key): boolean {
+    if (this.allPlain === false || passEveryday(this.seats, key) === false) return false;
+    this.allowed++;
+    if (out !== null) this.describePassed(out);
+    return true;
+  }
+
   /** Decides a call whose cost and signal are checked, and describes it in `out` if there is one. */
   decide(out: Decision | null, key: Key, cost: number): boolean {
-    const { seats } = this;
-    if (!(cost === 1 && this.allPlain === true && passEveryday(seats, key) === true)) {
-      this.load(key, cost);
-      // A look charges no member, not even one with a cost of its own.
-      if (cost === 0) for (const seat of seats) seat.callCost = 0;
-      if (!(this.allQuick && passQuickly(seats))) return this.decideLoaded(out, cost);
+    this.load(key, cost);
+    // A look charges no member, not even one with a cost of its own.
+    if (cost === 0) for (const seat of this.seats) seat.callCost = 0;
+    if (this.allQuick && passQuickly(this.seats)) {
+      this.allowed++;
+      if (out !== null) this.describePassed(out);
+      return true;
     }
-    this.allowed++;
-    if (out !== null) {
-      describePassed(seats);
-      this.summarize(out);
-    }
-    return true;
+    const allowed = this.pass(out === null ? Want.Answer : Want.States, NO_TICKET, null, cost !== 0);
+    if (out !== null) this.summarize(out);
+    return allowed;
   }
 
   acquire(key: Key, cost: number): Permit {
@@ -77,10 +83,10 @@ export class Gatekeeper implements Door<Permit> {
     this.pass(Want.Peek, NO_TICKET, null, false);
   }
 
-  private decideLoaded(out: Decision | null, cost: number): boolean {
-    const allowed = this.pass(out === null ? Want.Answer : Want.States, NO_TICKET, null, cost !== 0);
-    if (out !== null) this.summarize(out);
-    return allowed;
+  private describePassed(out: Decision): void {
+    const { seats } = this;
+    for (let i = 0; i < seats.length; i++) seats[i].quick.describeTaken(seats[i].state, seats[i].at);
+    this.summarize(out);
   }
 
   /** Runs the user's key and cost functions, before any state is touched. */

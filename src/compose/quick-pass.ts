@@ -43,7 +43,3 @@ export function passQuickly(seats: readonly MemberSeat[]): boolean {
   }
   return true;
 }
-
-export function describePassed(seats: readonly MemberSeat[]): void {
-  for (let i = 0; i < seats.length; i++) seats[i].quick.describeTaken(seats[i].state, seats[i].at);
-}

@@ -10,6 +10,12 @@ const realSetTimeout = setTimeout;
 const ELAPSED_BELOW = 315_360_000_000_000;
 
 /**
+ * Two ways to say one thing, used in turn so that V8 never inlines the call. Inlined into a large caller, `sample`
+ * can be left with no budget to inline `hrtime`, whose result is then allocated.
+ */
+const SAMPLERS: readonly ((time: SystemTime) => void)[] = [(time) => time.sample(), (time) => time.sample()];
+
+/**
  * The machine's monotonic clock, set to the wall clock once, so that later steps of the wall clock do not show.
  *
  * It reads `process.hrtime` where there is one, because `performance.now()` and `Date.now()` allocate a number on
@@ -27,6 +33,7 @@ export class SystemTime {
   private hrtime: Host['hrtime'] = this.host.hrtime;
   private date: unknown = realDate;
   private followsDate: boolean = false;
+  private turn: number = 0;
 
   constructor() {
     this.chooseSource();
@@ -37,7 +44,8 @@ export class SystemTime {
 
   read(): void {
     if (this.date !== Date || this.hrtime !== this.host.hrtime) this.switchSource();
-    this.sample();
+    this.turn ^= 1;
+    SAMPLERS[this.turn](this);
     if (this.origin + this.raw < this.now) this.origin = this.now - this.raw;
     this.now = this.origin + this.raw;
   }
@@ -48,7 +56,7 @@ export class SystemTime {
     this.now = 0;
   }
 
-  private sample(): void {
+  sample(): void {
     if (this.followsDate) {
       this.raw = Date.now() * 1000;
     } else if (this.hrtime === undefined) {

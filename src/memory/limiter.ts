@@ -1,3 +1,4 @@
+import type { Decide } from '../compose/front.js';
 import { checkCost, checkOut, checkSignal } from '../core/checks.js';
 import type { Decision } from '../core/decision.js';
 import { limiterSettings } from '../core/settings.js';
@@ -7,13 +8,11 @@ import { MeterFront } from './meter-front.js';
 
 class MemoryLimiter extends MeterFront {
   readonly #meter: LocalMeter;
-  /** Bound, to keep V8 from spending its inlining budget for the two hot calls on their slow path. */
-  readonly #decide: (out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined) => boolean;
+  readonly #decide: Decide = this.#decideInFull.bind(this);
 
   constructor(meter: LocalMeter) {
     super(meter);
     this.#meter = meter;
-    this.#decide = this.#decideInFull.bind(this);
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {

@@ -147,7 +147,7 @@ export class SharedMeter extends Meter {
     if (locks.lock(index) === true) shard.repair();
     const current = this.census.revision === this.revision && state[ShardCell.Revision] === this.policy.revision;
     const at = routes.hint !== 0 && table.isNamed(routes.hint) === true ? routes.hint : table.find();
-    table.now = time.now > state[ShardCell.Time] ? time.now : state[ShardCell.Time];
+    table.now = Math.max(time.now, state[ShardCell.Time]);
     table.millisecond = time.millisecond;
     const taken = current && at !== 0 && takeOne(table, at, this.spare) === true;
     if (taken) {

@@ -12,7 +12,7 @@ import { checkTime, SteadyTime } from '../core/steady-time.js';
 import type { Algorithm } from '../core/types.js';
 import { evict } from '../table/evict.js';
 import { KeyName } from '../table/key-name.js';
-import { PRIVATE_MEMORY } from '../table/memory.js';
+import { asWords, PRIVATE_MEMORY } from '../table/memory.js';
 import { mayReclaim, reclaimBlock, reclaimSome } from '../table/reclaim.js';
 import { Count, UsageTable } from '../table/usage-table.js';
 import { MAX_KEY_LENGTH } from './host-key.js';
@@ -44,6 +44,7 @@ class Directory extends UsageTable {
 export class Ledger implements State {
   /** Replaced as keys are added. */
   cells: Float64Array = new Float64Array(0);
+  words: Int32Array = asWords(this.cells);
   readonly hits: HitPool;
   now: number = 0;
   /** The wall clock's reading that `now` came from. Hosts work out their headers by that clock. */
@@ -87,6 +88,7 @@ export class Ledger implements State {
       const cells = new Float64Array((directory.capacity + 1) * width);
       cells.set(this.cells);
       this.cells = cells;
+      this.words = asWords(cells);
     }
     this.cells.fill(0, row, row + width);
     return row;

@@ -17,7 +17,8 @@ function randomRecord(table: UsageTable, records: number): number {
   state ^= state >>> 17;
   state ^= state << 5;
   random.state = state;
-  return (((state >>> 1) % records) + 1) * table.stride;
+  // Scaling is several times quicker than a remainder.
+  return ((((state >>> 0) * 2 ** -32 * records) | 0) + 1) * table.stride;
 }
 
 /**

@@ -24,7 +24,8 @@ const TAKE = 1;
 
 function newState({ kind }) {
   const hits = new HitPool(1000, (length) => new Float64Array(length));
-  return { cells: new Float64Array(cellsPerKey(kind)), hits, now: 0, millisecond: 0 };
+  const cells = new Float64Array(cellsPerKey(kind));
+  return { cells, words: new Int32Array(cells.buffer), hits, now: 0, millisecond: 0 };
 }
 
 for (const [name, variant] of Object.entries(VARIANTS)) {
