@@ -27,6 +27,8 @@ const enum Lock {
 const enum Patience {
   /** Tries before sleeping. The pause between them doubles, so that a busy holder keeps the cache line. */
   Spins = 8,
+  /** A lock that was the last to be fought over is hot: short pauses would only pass it to and fro. */
+  FirstSpinWhenHot = 5,
   FirstPause = 128,
   SleepMs = 5,
   Sleeps = 10_000 / SleepMs,
@@ -42,6 +44,7 @@ export class Locks {
   private readonly mine: number;
   /** Keeps the compiler from removing the pause. */
   private idle: number = 0;
+  private lastContended: number = -1;
 
   constructor(cells: Float64Array, presence: Presence) {
     this.words = asWords(cells);
@@ -65,7 +68,9 @@ export class Locks {
   }
 
   private spin(lock: number): boolean {
-    for (let spin = 0; spin < Patience.Spins; spin++) {
+    const hot = lock === this.lastContended;
+    this.lastContended = lock;
+    for (let spin = hot ? Patience.FirstSpinWhenHot : 0; spin < Patience.Spins; spin++) {
       for (let pause = Patience.FirstPause << spin; pause > 0; pause--) this.idle ^= pause;
       if (this.tryLock(lock)) return true;
     }

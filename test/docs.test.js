@@ -1,0 +1,54 @@
+import assert from 'node:assert/strict';
+import { execFileSync, spawnSync } from 'node:child_process';
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { test } from 'node:test';
+
+const readme = readFileSync('README.md', 'utf8');
+
+test("the README's examples compile, run, and print what their comments say", () => {
+  // Inside the package, where its name resolves to itself.
+  const folder = 'build/readme';
+  const examples = [...readme.matchAll(/```ts\n(.*?)```/gs)].map((match) => match[1]);
+  assert.ok(examples.length >= 3);
+  mkdirSync(folder, { recursive: true });
+  for (const [index, source] of examples.entries()) writeFileSync(`${folder}/${index}.ts`, source);
+  const config = {
+    extends: '../../tsconfig.tools.json',
+    compilerOptions: { rootDir: '.', outDir: 'out' },
+    include: ['*.ts'],
+  };
+  writeFileSync(`${folder}/tsconfig.json`, JSON.stringify(config));
+  const compiled = spawnSync(process.execPath, ['node_modules/typescript/bin/tsc', '-p', folder], { encoding: 'utf8' });
+  assert.equal(compiled.status, 0, compiled.stdout);
+
+  for (const [index, source] of examples.entries()) {
+    const expected = [...source.matchAll(/console\.log.* \/\/ (.*)/g)].map((match) => `${match[1]}\n`).join('');
+    const env = { ...process.env, FORCE_COLOR: '0' };
+    assert.equal(execFileSync(process.execPath, [`${folder}/out/${index}.js`], { encoding: 'utf8', env }), expected);
+  }
+});
+
+test("the README's replay command runs", () => {
+  const args = /^npx rateshield (.*)$/m.exec(readme)[1].split(' ');
+  assert.match(execFileSync(process.execPath, ['dist/esm/cli/main.js', ...args], { encoding: 'utf8' }), /Refused/);
+});
+
+test('every link in the docs leads to a file, and to a heading in it', () => {
+  const anchorsOf = (file) =>
+    [...readFileSync(file, 'utf8').matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
+    );
+  const pages = readdirSync('docs').filter((name) => name.endsWith('.md'));
+  const broken = [];
+  for (const page of ['README.md', 'CONTRIBUTING.md', ...pages.map((name) => join('docs', name))]) {
+    for (const [link, path, anchor] of readFileSync(page, 'utf8').matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)) {
+      const target = path === '' ? page : join(dirname(page), path);
+      if (!existsSync(target) || (anchor && !anchorsOf(target).includes(anchor))) broken.push(`${page}: ${link}`);
+    }
+  }
+  assert.deepEqual(broken, []);
+});
