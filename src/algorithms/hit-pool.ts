@@ -25,17 +25,27 @@ const enum Meta {
 /** Supplies zeroed cells: private memory, or the next piece of a shared buffer. */
 export type AllocateCells = (length: number) => Float64Array;
 
+function newPage(index: number, capacity: number, allocate: AllocateCells): Float64Array {
+  return allocate(Math.min(Page.Entries, capacity + 1 - index * Page.Entries) * Hit.Fields);
+}
+
+/** Every page that `capacity` entries need, for memory that cannot grow. */
+export function allPages(capacity: number, allocate: AllocateCells): Float64Array[] {
+  return Array.from({ length: (capacity >> Page.Bits) + 1 }, (_, index) => newPage(index, capacity, allocate));
+}
+
 /**
  * The entries of every sliding log in a table. They come from pages that are added as hits need them, so memory
  * follows the hits held, and growing never copies.
  */
 export class HitPool {
-  private readonly pages: Float64Array[] = [];
+  private readonly pages: Float64Array[];
   private readonly meta: Float64Array;
   private readonly capacity: number;
   private readonly allocate: AllocateCells;
 
-  constructor(capacity: number, allocate: AllocateCells) {
+  constructor(capacity: number, allocate: AllocateCells, pages: Float64Array[] = []) {
+    this.pages = pages;
     this.capacity = capacity;
     this.allocate = allocate;
     this.meta = allocate(Meta.Fields);
@@ -44,11 +54,6 @@ export class HitPool {
   /** How often `take` found the pool full. */
   get merged(): number {
     return this.meta[Meta.Merged];
-  }
-
-  /** Adds every page now, as a pool in shared memory must. */
-  reserveAll(): void {
-    while (this.capacity > 0 && this.pages.length <= this.capacity >> Page.Bits) this.addPage();
   }
 
   page(entry: number): Float64Array {
@@ -70,17 +75,10 @@ export class HitPool {
   /** A free entry, or 0 when the pool is full. */
   take(): number {
     const { meta } = this;
-    const free = meta[Meta.Free] | 0;
-    if (free !== 0) {
-      meta[Meta.Free] = this.link(free, Hit.Newer);
-      return free;
-    }
-    if (meta[Meta.Top] >= this.capacity) {
-      meta[Meta.Merged]++;
-      return 0;
-    }
-    const entry = ++meta[Meta.Top] | 0;
-    if (entry >> Page.Bits === this.pages.length) this.addPage();
+    if (meta[Meta.Free] === 0) this.grow();
+    const entry = meta[Meta.Free] | 0;
+    if (entry === 0) meta[Meta.Merged]++;
+    else meta[Meta.Free] = this.link(entry, Hit.Newer);
     return entry;
   }
 
@@ -90,25 +88,23 @@ export class HitPool {
     this.meta[Meta.Free] = oldest;
   }
 
-  /** Makes the free list anew from every entry that is not on one of the lists that start at `oldestEntries`. */
-  rebuild(oldestEntries: readonly number[]): void {
-    const held = new Uint8Array(this.meta[Meta.Top] + 1);
-    for (const oldest of oldestEntries) {
-      for (let entry = oldest; entry !== 0; entry = this.link(entry, Hit.Newer)) held[entry] = 1;
-    }
-    this.meta[Meta.Free] = 0;
-    for (let entry = 1; entry < held.length; entry++) if (held[entry] === 0) this.free(entry, entry);
-  }
-
   /** Lets go of the pages of a private pool in which nothing is held. */
   shrink(): void {
     this.pages.length = 0;
     this.meta[Meta.Top] = 0;
+    this.forgetFree();
+  }
+
+  protected forgetFree(): void {
     this.meta[Meta.Free] = 0;
   }
 
-  private addPage(): void {
-    const entries = Math.min(Page.Entries, this.capacity + 1 - this.pages.length * Page.Entries);
-    this.pages.push(this.allocate(entries * Hit.Fields));
+  /** Puts entries that were never used on the free list, if there are any. */
+  protected grow(): void {
+    const { meta, pages, capacity } = this;
+    if (meta[Meta.Top] >= capacity) return;
+    const entry = ++meta[Meta.Top] | 0;
+    if (entry >> Page.Bits === pages.length) pages.push(newPage(pages.length, capacity, this.allocate));
+    this.free(entry, entry);
   }
 }

@@ -63,3 +63,15 @@ export function createDecision(): Decision {
   decision.resetAfterMs = 0;
   return decision;
 }
+
+/** Copies the fields that every decision has. */
+export function copyDecision(to: Decision, from: Decision): Decision {
+  to.allowed = from.allowed;
+  to.limit = from.limit;
+  to.remaining = from.remaining;
+  to.retryAfterMs = from.retryAfterMs;
+  to.resetAfterMs = from.resetAfterMs;
+  to.reason = from.reason;
+  to.limitedBy = from.limitedBy;
+  return to;
+}

@@ -61,7 +61,7 @@ export class KeyRoutes {
   note(key: Key, at: number, keys: number): void {
     if (at === 0) this.cache.noteAbsent();
     else if (this.route !== 0) this.routes[this.route + Route.At] = at;
-    else if (typeof key === 'string' && this.cache.noteFound(keys)) this.add(key, at);
+    else if (typeof key === 'string' && this.cache.noteFound(key, keys)) this.add(key, at);
   }
 
   private add(key: string, at: number): void {

@@ -1,6 +1,6 @@
-// The buffer: a header, the hash seeds, the roster, the locks, the census, and then the shards. Every thread lays
+// The buffer: a header, the hash seeds, the roster, the locks, the census, log entries, and the shards. Every thread lays
 // its views over it by running the same code on the same plan.
-import { Policy } from '../algorithms/policy.js';
+import { Kind, Policy } from '../algorithms/policy.js';
 import { invalid } from '../core/errors.js';
 import type { LimiterSettings } from '../core/settings.js';
 import { KeyName, Seed } from '../table/key-name.js';
@@ -9,6 +9,7 @@ import { censusCells } from './census.js';
 import { lockCells } from './locks.js';
 import { ROSTER_CELLS } from './roster.js';
 import { Shard } from './shard.js';
+import { HitStore, ShardHits } from './shard-hits.js';
 
 /** The first bytes of every buffer. Raise the version with any change to the layout or to how it is used. */
 const MAGIC = 'rateshield shared limiter, version ';
@@ -98,11 +99,14 @@ function layOut({ shards, settings }: Plan, allocate: Memory['allocate']): Views
   // Keys fall on shards at random. Eight standard deviations of slack overflow less than once in 10^12 tables.
   const mean = settings.maxKeys / shards;
   const maxKeys = Math.min(settings.maxKeys, Math.ceil(mean + 8 * Math.sqrt(mean) + 16));
-  const layout = { ...settings, maxKeys, maxHits: Math.ceil(settings.maxHits / shards) };
+  const layout = { ...settings, maxKeys };
   const { kind } = new Policy(settings.rate, 0);
+  allocate(GAP_CELLS);
+  const store = new HitStore(kind === Kind.SlidingLog ? settings.maxHits : 0, shards, allocate);
   const shard = (index: number): Shard => {
     allocate(GAP_CELLS);
-    return new Shard(index, kind, layout, name, { allocate, fixed: true }, settings.rate);
+    const hits = new ShardHits(store, index, allocate);
+    return new Shard(index, kind, layout, name, { allocate, fixed: true }, hits, settings.rate);
   };
   return { ...views, shards: Array.from({ length: shards }, (_, index) => shard(index)) };
 }

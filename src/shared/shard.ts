@@ -5,6 +5,7 @@ import type { RateSettings } from '../core/settings.js';
 import type { KeyName } from '../table/key-name.js';
 import type { Memory } from '../table/memory.js';
 import { Count, type UsageLayout, UsageTable } from '../table/usage-table.js';
+import type { ShardHits } from './shard-hits.js';
 import { RateCell, readRate, writeRate } from './stored-rate.js';
 
 export const enum ShardCell {
@@ -31,10 +32,11 @@ export class Shard {
     layout: UsageLayout,
     name: KeyName,
     memory: Memory,
+    private readonly hits: ShardHits,
     private readonly base: RateSettings,
   ) {
     this.state = memory.allocate(ShardCell.Saved + cellsPerKey(kind));
-    this.table = new UsageTable(kind, layout, name, memory);
+    this.table = new UsageTable(kind, layout, name, memory, hits);
   }
 
   /** For the thread that creates the buffer. */
@@ -75,7 +77,7 @@ export class Shard {
       relink(table, at);
       oldestEntries.push(oldestEntry(table, at));
     }
-    table.hits.rebuild(oldestEntries);
+    this.hits.rebuild(oldestEntries);
   }
 
   private finishChange(): void {

@@ -1,7 +1,7 @@
 import { describeOne, takeOne } from '../algorithms/everyday.js';
 import { gauge } from '../algorithms/state.js';
 import { Standing } from '../compose/member.js';
-import type { Decision } from '../core/decision.js';
+import { copyDecision, createDecision, type Decision } from '../core/decision.js';
 import type { LimiterSettings, RateSettings } from '../core/settings.js';
 import type { Stats } from '../core/stats.js';
 import type { Key, PolicyInfo, Rate } from '../core/types.js';
@@ -32,6 +32,7 @@ export class SharedMeter extends Meter {
   private readonly presence: Presence;
   private readonly locks: Locks;
   private readonly census: Census;
+  private readonly taken: Decision = createDecision();
   private shard: Shard;
   private entered: boolean = false;
   private revision: number = -1;
@@ -154,13 +155,15 @@ export class SharedMeter extends Meter {
       time.shares--;
       this.presence.countAllowed();
       if (table.tracksKeys === true) table.touch(at, true);
-      if (out !== null && !describeOne(out, table, at, this.policy)) {
+      // Into our own object, because a write to the caller's could throw with the lock held.
+      if (out !== null && !describeOne(this.taken, table, at, this.policy)) {
         this.table = table;
-        this.describeUsage(out, at);
+        this.describeUsage(this.taken, at);
       }
     }
     locks.unlock(index);
     if (at !== routes.hint || at === 0) routes.note(key, at, this.census.claimed);
+    if (taken && out !== null) copyDecision(out, this.taken);
     return taken;
   }
 

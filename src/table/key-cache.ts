@@ -56,7 +56,7 @@ export class KeyCache {
     table.name.set(key);
     const at = table.find();
     if (at === 0) records.noteAbsent();
-    else if (records.noteFound(table.size) === true) this.remember(key, at);
+    else if (records.noteFound(key, table.size) === true) this.remember(key, at);
     return at;
   }
 

@@ -1,3 +1,5 @@
+import type { Key } from '../core/types.js';
+
 const enum Cache {
   /** Lookups in a row that must find their key before the cache is used. */
   Streak = 1024,
@@ -5,6 +7,8 @@ const enum Cache {
   MaxInObject = 1024,
   /** Above this, rehashing would be a pause, and a table's own lookup is as quick. */
   MaxInMap = 16_384,
+  /** Bounds the strings kept alive. V8 also hashes very long ones by their length alone. */
+  MaxLength = 256,
 }
 
 type Values = Record<string, number | undefined>;
@@ -55,8 +59,8 @@ export class StringCache {
   }
 
   /** Notes that a table of `size` keys held one that the cache did not. True if that key should be added. */
-  noteFound(size: number): boolean {
-    if (size > Cache.MaxInMap) return false;
+  noteFound(key: Key, size: number): boolean {
+    if (size > Cache.MaxInMap || (typeof key === 'string' && key.length > Cache.MaxLength)) return false;
     // Removed keys stay behind. Once most are such, or the table has outgrown the object, start again.
     const outgrown = this.map === null && size > Cache.MaxInObject;
     if (this.added > 2 * size + Cache.MaxInObject || (outgrown && this.added > 0)) this.clear();

@@ -45,11 +45,16 @@ export class UsageTable extends KeyTable {
   /** Changes whenever a record is removed, so that a remembered offset can be trusted until then. */
   removals: number = 0;
 
-  constructor(kind: Kind, layout: UsageLayout, name: KeyName, memory: Memory) {
+  constructor(
+    kind: Kind,
+    layout: UsageLayout,
+    name: KeyName,
+    memory: Memory,
+    hits: HitPool = new HitPool(layout.maxHits, memory.allocate),
+  ) {
     const lastUseCell = cellsPerKey(kind);
     const countsCell = lastUseCell + (layout.whenFull === 'evict-lru' ? 1 : 0);
     const cells = countsCell + (layout.countPerKey ? 2 : 0);
-    const hits = new HitPool(kind === Kind.SlidingLog ? layout.maxHits : 0, memory.allocate);
     super(cells, layout.maxKeys, name, hits, memory);
     this.kind = kind;
     this.counts = memory.allocate(Count.Denied + DENIAL_CAUSES.length);
@@ -58,7 +63,6 @@ export class UsageTable extends KeyTable {
     this.lastUseCell = layout.whenFull === 'evict-lru' ? lastUseCell : 0;
     this.countsCell = layout.countPerKey ? countsCell : 0;
     this.tracksKeys = cells > lastUseCell;
-    if (memory.fixed) hits.reserveAll();
   }
 
   /** Adds the key in `name`, whose text is `key`. */

@@ -6,6 +6,7 @@ import { combine, createDecision, createInFlight, createLimiter, manualClock } f
 import { registerPrometheus } from 'rateshield/metrics';
 import { attachLimiter, createSharedLimiter } from 'rateshield/shared';
 import { bytesPerCall } from '#internal/measure/allocation.js';
+import { Locks } from '#internal/shared/locks.js';
 
 const ALGORITHMS = ['token-bucket', 'fixed-window', 'sliding-window', 'sliding-log'];
 
@@ -73,6 +74,25 @@ test('recovered keys in other shards go before any live key', () => {
   assert.equal(limiter.stats().evicted, 0);
   clock.advance(1000);
   assert.equal(limiter.prune(), 2000);
+});
+
+test("one key's log can use all of maxHits, and no more", () => {
+  const clock = manualClock();
+  const limiter = createSharedLimiter({ algorithm: 'sliding-log', limit: 5000, window: '1h', maxHits: 3000, clock });
+  for (let hit = 0; hit < 3011; hit++) {
+    assert.equal(limiter.allow('busy'), true);
+    clock.advance(1);
+  }
+  assert.equal(limiter.stats().mergedHits, 10);
+});
+
+test('an out that cannot be written leaves no lock held', (t) => {
+  const limiter = createSharedLimiter({ limit: 1e9, window: '1h' });
+  for (let call = 0; call < 100_000; call++) limiter.allow('key');
+  const wait = t.mock.method(Locks.prototype, 'sleep');
+  for (let call = 0; call < 3; call++) assert.throws(() => limiter.checkInto(Object.freeze({}), 'key'), TypeError);
+  assert.equal(limiter.allow('key'), true);
+  assert.equal(wait.mock.callCount(), 0);
 });
 
 test('evict-lru keeps the key that is in use', () => {
