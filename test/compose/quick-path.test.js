@@ -1,0 +1,137 @@
+// The quick paths against the full one. Twins get the same calls at the same times: one on the default clock, where
+// calls share readings, and one on an injected clock, where they never do.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { combine, createDecision, createLimiter } from 'rateshield';
+import { createSharedLimiter } from 'rateshield/shared';
+import { stubMachine } from '../core/machine.js';
+import { ALGORITHMS } from './helpers.js';
+
+const BACKENDS = { memory: createLimiter, shared: createSharedLimiter };
+
+function randomFrom(seed) {
+  let state = seed;
+  return (below) => {
+    state = (state * 48_271) % 2_147_483_647;
+    return state % below;
+  };
+}
+
+/** Strings of each kind of name, and integers that share a hint or a low word. */
+function keyOf(n) {
+  return [`k${n}`, n, `a key too long to be its own name ${n}`, n * 4096, `${n - 3}`, 2 ** 32 + n - 4, `ключ${n}`][
+    n % 7
+  ];
+}
+
+/** `both` makes a call on each twin, and expects one answer. */
+function twinsOf(t, build) {
+  const machine = stubMachine(t);
+  const twins = [build({}), build({ clock: { now: machine.now } })];
+  let calls = 0;
+  return {
+    both(call) {
+      const [quick, full] = twins.map((twin) => JSON.stringify(call(twin)));
+      if (quick !== full) assert.fail(`call ${calls}, ${call}: ${quick} is not ${full}`);
+      calls++;
+    },
+    advance(ms) {
+      machine.advance(ms);
+      // A look reads the clock, so no old reading is left.
+      for (const { limiters } of twins) for (const limiter of limiters) limiter.check('look', 0);
+    },
+    assertMostWereQuick: (members = 1) => assert.ok(machine.reads < (calls * members) / 2, `${machine.reads}/${calls}`),
+  };
+}
+
+const counts = (source) => {
+  const { allowed, denied, deniedBy, evicted } = source.stats();
+  return { allowed, denied, deniedBy, evicted };
+};
+
+for (const [backend, create] of Object.entries(BACKENDS)) {
+  for (const algorithm of ALGORITHMS) {
+    test(`${backend} ${algorithm}: cached keys get exact answers as the table grows, churns and empties`, (t) => {
+      const { both, advance, assertMostWereQuick } = twinsOf(t, (clock) => ({
+        limiters: [create({ algorithm, limit: 3001, window: '1h', ...clock })],
+        out: createDecision(),
+      }));
+      const random = randomFrom(11);
+      const on = (call) => both(({ limiters, out }) => call(limiters[0], out));
+      // Sizes on both sides of where the cache changes its form.
+      for (const size of [20, 1500, 20, 300]) {
+        for (let round = 0; round < 3; round++) {
+          for (let call = 0; call < 2 * size + 2500; call++) {
+            const key = keyOf(call % size);
+            if (call % 3 === 0) on((limiter) => limiter.allow(key));
+            else on((limiter, out) => limiter.checkInto(out, key));
+          }
+          // Other keys take over the records of these, while the cache still knows the old ones.
+          const gone = [0, 1, 2, 3].map(() => keyOf(random(size)));
+          for (const key of gone) on((limiter) => limiter.reset(key));
+          for (const key of gone.slice(2)) on((limiter) => limiter.check(key));
+          for (const n of [1, 2]) on((limiter) => limiter.check(`newcomer ${round} ${n}`, 700));
+          const heavy = keyOf(random(size));
+          for (const cost of [1400, 1400, 1400]) on((limiter) => limiter.check(heavy, cost));
+          on((limiter) => limiter.update({ limit: 3001 + 500 * round }));
+          advance(1 + random(5));
+        }
+        on(counts);
+        if (size === 20) continue;
+        advance(3 * 3_600_000);
+        on((limiter) => [limiter.prune() >= 0, limiter.stats().keys]);
+      }
+      assertMostWereQuick();
+    });
+  }
+
+  test(`${backend}: a key with a waiter is refused, however dense the calls and however far from the limit`, async (t) => {
+    stubMachine(t);
+    const limiter = create({ limit: 100_000, window: '400d' });
+    const gate = combine({ own: create({ limit: 100_000, window: '400d' }), all: { limiter, key: 'key' } });
+    for (let call = 0; call < 3000; call++) assert.ok(limiter.allow('key') && gate.allow('own'));
+    const waiting = limiter.wait('key', { cost: 100_000 });
+    for (let call = 0; call < 3000; call++) {
+      assert.equal(limiter.allow('other'), true);
+      assert.deepEqual([limiter.check('key').reason, gate.check('own').reason], ['queued', 'queued']);
+    }
+    limiter.reset('key');
+    assert.equal((await waiting).remaining, 0);
+  });
+
+  test(`${backend}: a change of limit reaches the very next call`, (t) => {
+    stubMachine(t);
+    const limiter = create({ algorithm: 'fixed-window', limit: 100_000, window: '400d' });
+    for (let call = 0; call < 3000; call++) limiter.allow('key');
+    limiter.update({ limit: 3000 });
+    assert.equal(limiter.allow('key'), false);
+  });
+}
+
+for (const algorithm of ALGORITHMS) {
+  test(`${algorithm}: a gate's quick path charges all or none, and follows a common key that moves`, (t) => {
+    const { both, advance, assertMostWereQuick } = twinsOf(t, (clock) => {
+      const limiters = [7001, 30_011, 3001].map((limit) => createLimiter({ algorithm, limit, window: '1h', ...clock }));
+      const [first, total, last] = limiters;
+      const all = { limiter: total, key: 'all' };
+      const gates = [combine({ first, all, last }), combine({ all, last: { limiter: last, cost: 2 } })];
+      return { limiters, gates };
+    });
+    const random = randomFrom(5);
+    for (let round = 0; round < 8; round++) {
+      // The last member declines this key, after the others were charged.
+      const heavy = keyOf(random(14));
+      both(({ limiters }) => limiters[2].check(heavy, 2900));
+      for (let call = 0; call < 2500; call++) {
+        const key = keyOf(call % 14);
+        both(({ gates }) => gates[call % 5 === 0 ? 1 : 0].check(key));
+      }
+      for (let n = 0; n < 14; n++) both(({ limiters }) => limiters.map((limiter) => limiter.check(keyOf(n), 0)));
+      both(({ limiters }) => [limiters[1].reset('all'), limiters[1].check(`squatter ${round}`)]);
+      both(({ limiters }) => limiters[2].reset(heavy));
+      advance(1 + random(5));
+    }
+    both(({ limiters, gates }) => [...limiters, ...gates].map(counts));
+    assertMostWereQuick(3);
+  });
+}

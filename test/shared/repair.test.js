@@ -1,0 +1,140 @@
+// Cuts a call short at every step, as terminating its thread would: the rest never runs, and its locks stay held.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { manualClock } from 'rateshield';
+import { attachLimiter, createSharedLimiter } from 'rateshield/shared';
+import { HitPool } from '#internal/algorithms/hit-pool.js';
+import { Census } from '#internal/shared/census.js';
+import { Locks } from '#internal/shared/locks.js';
+import { Shard } from '#internal/shared/shard.js';
+import { SharedMeter } from '#internal/shared/shared-meter.js';
+import { ChargeBook } from '#internal/table/charge-book.js';
+import { KeyTable } from '#internal/table/key-table.js';
+import { RecoveryIndex } from '#internal/table/recovery-index.js';
+import { UsageTable } from '#internal/table/usage-table.js';
+import { ALGORITHMS } from '../compose/helpers.js';
+
+const ENDED = Symbol('ended');
+let stepsLeft = Number.POSITIVE_INFINITY;
+
+// Once it has thrown it goes on throwing, so that no `finally` tidies up.
+function step() {
+  if (stepsLeft-- <= 0) throw ENDED;
+}
+
+const PARTS = [HitPool, Census, Locks, Shard, SharedMeter, ChargeBook, KeyTable, RecoveryIndex, UsageTable];
+for (const { prototype } of PARTS) {
+  for (const [name, { value: method }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
+    if (typeof method !== 'function' || name === 'constructor') continue;
+    prototype[name] = function (...args) {
+      step();
+      const result = method.apply(this, args);
+      step();
+      return result;
+    };
+  }
+}
+
+/** True if `call` needed more than `steps`. */
+function cutShort(steps, call) {
+  stepsLeft = steps;
+  try {
+    call();
+    return false;
+  } catch (error) {
+    if (error !== ENDED) throw error;
+    return true;
+  } finally {
+    stepsLeft = Number.POSITIVE_INFINITY;
+  }
+}
+
+const LIMIT = 20;
+const KEYS = ['a', 'b', 'c', 'd', 'new'];
+const MAX_KEYS = 4;
+const MAX_HITS = 12;
+
+/** One shard with one place free. Each key has three hits, and the first has a permit out. */
+function scene(algorithm) {
+  const clock = manualClock(0);
+  const hits = algorithm === 'sliding-log' && { maxHits: MAX_HITS };
+  const options = { algorithm, limit: LIMIT, window: 1000, maxKeys: MAX_KEYS, shards: 1, clock, ...hits };
+  const limiter = createSharedLimiter(options);
+  const permit = limiter.acquire('a', 2);
+  for (let round = 0; round < 3; round++) {
+    clock.advance(10);
+    for (const [index, key] of ['a', 'b', 'c'].entries()) limiter.allow(key, index + 3);
+  }
+  clock.advance(10);
+  return { clock, limiter, permit, other: attachLimiter(limiter.handle, { clock }) };
+}
+
+/** Each is what to do first, and then the call to cut short. */
+const CALLS = {
+  'a charge': [() => {}, ({ limiter }) => limiter.allow('a', 2)],
+  'a new key': [() => {}, ({ limiter }) => limiter.allow('new', 2)],
+  'an eviction': [({ limiter }) => limiter.allow('d'), ({ limiter }) => limiter.allow('new', 2)],
+  'a reset': [() => {}, ({ limiter }) => limiter.reset('b')],
+  'a refund': [() => {}, ({ permit }) => permit.settle(0)],
+  'a charge after some usage has lapsed': [({ clock }) => clock.advance(975), ({ limiter }) => limiter.allow('c')],
+  'a prune': [({ clock }) => clock.advance(5000), ({ limiter }) => limiter.prune()],
+  'an update': [() => {}, ({ limiter }) => limiter.update({ limit: 30, window: 3000 })],
+};
+
+function readings({ other }) {
+  return KEYS.map((key) => other.check(key, 0));
+}
+
+/** No place and no entry of a log is lost, and none is given out twice. */
+function assertWhole({ clock, other }) {
+  clock.advance(60_000 - clock.now());
+  other.prune();
+  const before = other.stats();
+  assert.equal(before.keys, 0);
+  const keys = Array.from({ length: MAX_KEYS }, (_, key) => key);
+  // A key's newest hit needs no entry.
+  const hits = MAX_HITS / MAX_KEYS + 1;
+  for (let hit = 0; hit < hits; hit++) {
+    clock.advance(1);
+    for (const key of keys) other.allow(key, key + 1);
+  }
+  const { limit } = other.policies[0];
+  for (const key of keys) assert.equal(other.check(key, 0).remaining, limit - hits * (key + 1));
+  const { evicted, mergedHits } = other.stats();
+  assert.deepEqual([evicted, mergedHits], [before.evicted, before.mergedHits]);
+  other.allow('one too many');
+  assert.equal(other.stats().keys, MAX_KEYS);
+}
+
+for (const algorithm of ALGORITHMS) {
+  for (const [name, [prepare, call]] of Object.entries(CALLS)) {
+    test(`${algorithm}: ${name} that is cut short anywhere leaves each key as before or after`, () => {
+      const prepared = () => {
+        const parts = scene(algorithm);
+        prepare(parts);
+        return parts;
+      };
+      const whole = prepared();
+      const before = readings(prepared());
+      call(whole);
+      const after = readings(whole);
+
+      let steps = 0;
+      for (let parts = prepared(); cutShort(steps, () => call(parts)); parts = prepared()) {
+        // The thread that repairs may be ended too.
+        if (steps % 2 === 1) cutShort((steps * 7) % 150, () => parts.other.check('a', 0));
+        for (const [index, seen] of readings(parts).entries()) {
+          const like = (one) => one.remaining === seen.remaining && one.resetAfterMs === seen.resetAfterMs;
+          const ends = [before[index], after[index]];
+          // A log may count a hit of the key in hand twice.
+          const mayOvercount = algorithm === 'sliding-log' && ends[0].remaining !== ends[1].remaining;
+          const safe = mayOvercount && seen.remaining <= Math.max(ends[0].remaining, ends[1].remaining);
+          assert.ok(ends.some(like) || safe, `step ${steps}, ${KEYS[index]}: ${JSON.stringify([seen, ...ends])}`);
+        }
+        assertWhole(parts);
+        steps++;
+      }
+      assert.ok(steps > 20);
+    });
+  }
+}
