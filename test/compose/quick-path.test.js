@@ -3,9 +3,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { combine, createDecision, createLimiter } from 'rateshield';
-import { createSharedLimiter } from 'rateshield/shared';
+import { attachLimiter, createSharedLimiter } from 'rateshield/shared';
 import { stubMachine } from '../core/machine.js';
-import { ALGORITHMS } from './helpers.js';
+import { ALGORITHMS, remaining } from './helpers.js';
 
 const BACKENDS = { memory: createLimiter, shared: createSharedLimiter };
 
@@ -135,3 +135,25 @@ for (const algorithm of ALGORITHMS) {
     assertMostWereQuick(3);
   });
 }
+
+test("a gate does not charge the key that took over its common key's record", (t) => {
+  stubMachine(t);
+  const [own, total] = [0, 1].map(() => createLimiter({ limit: 100_000, window: '400d' }));
+  const gate = combine({ own, all: { limiter: total, key: 'all' } });
+  for (let call = 0; call < 3000; call++) gate.allow('key');
+  total.reset('all');
+  for (let call = 0; call < 100; call++) total.allow('squatter');
+  for (let call = 0; call < 5; call++) gate.allow('key');
+  assert.deepEqual([remaining(total, 'squatter'), remaining(total, 'all')], [99_900, 99_995]);
+});
+
+test('an old reading gives way to the time that another thread has stored', (t) => {
+  const machine = stubMachine(t);
+  const limiter = createSharedLimiter({ algorithm: 'fixed-window', limit: 100_000, window: '400d' });
+  const other = attachLimiter(limiter.handle);
+  for (let call = 0; call < 30; call++) limiter.allow('key');
+  machine.advance(1000);
+  const { resetAfterMs } = other.check('key');
+  const { reads } = machine;
+  assert.deepEqual([limiter.check('key').resetAfterMs, machine.reads], [resetAfterMs, reads]);
+});

@@ -79,6 +79,7 @@ const CALLS = {
   'a charge after some usage has lapsed': [({ clock }) => clock.advance(975), ({ limiter }) => limiter.allow('c')],
   'a prune': [({ clock }) => clock.advance(5000), ({ limiter }) => limiter.prune()],
   'an update': [() => {}, ({ limiter }) => limiter.update({ limit: 30, window: 3000 })],
+  'an update to a shorter window': [() => {}, ({ limiter }) => limiter.update({ window: 400 })],
 };
 
 function readings({ other }) {

@@ -13,15 +13,16 @@ import { runScript } from '../core/run-script.js';
 const SLOTS = 512;
 const sharedCells = (length) => new Float64Array(new SharedArrayBuffer(8 * length));
 
-/** Takes `count` slots in a worker, and resolves to their ids once it has ended. */
-async function endedThreads(cells, count) {
+/** Takes `count` slots in a worker, and resolves to their ids once it has ended. Its probes are dated `minute`. */
+async function endedThreads(cells, count, minute) {
   const source = `
-    const { parentPort, workerData: { url, cells, count } } = require('node:worker_threads');
+    const { parentPort, workerData: { url, cells, count, minute } } = require('node:worker_threads');
+    process.hrtime.bigint = () => BigInt(minute * 60e9);
     import(url).then(({ Presence }) => {
       parentPort.postMessage(Array.from({ length: count }, () => new Presence(cells).thread));
     });`;
   const url = import.meta.resolve('#internal/shared/roster.js');
-  const worker = new Worker(source, { eval: true, workerData: { url, cells, count } });
+  const worker = new Worker(source, { eval: true, workerData: { url, cells, count, minute } });
   const [[threads]] = await Promise.all([once(worker, 'message'), once(worker, 'exit')]);
   return threads;
 }
@@ -36,12 +37,13 @@ function skipWaits(t, ms) {
   });
 }
 
-test('the slots of ended threads are used again, under new ids, and a live thread keeps its own', async () => {
+test('the slots of ended threads are used again, under new ids, and a live thread keeps its own', async (t) => {
   const cells = sharedCells(ROSTER_CELLS);
   const live = new Presence(cells);
   const ids = [live.thread];
-  for (let round = 0; round < 3; round++) ids.push(...(await endedThreads(cells, SLOTS - 1)));
+  for (const minute of [1, 2, 3]) ids.push(...(await endedThreads(cells, SLOTS - 1, minute)));
   assert.equal(new Set(ids).size, 3 * (SLOTS - 1) + 1);
+  t.mock.method(process.hrtime, 'bigint', () => BigInt(4 * 60e9));
   const newest = new Presence(cells);
   assert.deepEqual([newest.hasEnded(live.thread), newest.hasEnded(ids[1])], [false, true]);
 });
@@ -142,5 +144,22 @@ test('a dropped limiter is freed', async () => {
       gc();
     }
     console.log(handle.deref() === undefined);`;
+  assert.equal(await runScript(source, ['--expose-gc']), 'true');
+});
+
+test('a live thread that has dropped a limiter gives back its slot', async () => {
+  const source = `
+    import { setTimeout as sleep } from 'node:timers/promises';
+    import { Presence, presenceFor, ROSTER_CELLS } from '#internal/shared/roster.js';
+    const cells = new Float64Array(new SharedArrayBuffer(8 * ROSTER_CELLS));
+    const watcher = new Presence(cells);
+    const thread = (() => presenceFor('id', cells).thread)();
+    // With no probe to wake a token, only giving the slot back can show.
+    Atomics.notify = () => 1;
+    for (let tries = 0; tries < 200 && !watcher.hasEnded(thread); tries++) {
+      await sleep(5);
+      gc();
+    }
+    console.log(watcher.hasEnded(thread));`;
   assert.equal(await runScript(source, ['--expose-gc']), 'true');
 });
