@@ -21,7 +21,12 @@ import type { RedisSettings } from './settings.js';
 const MAX_CHANGES = 8;
 
 /** A key's cells from a reply, with times counted from the moment of its decision. */
-const replied: State = { cells: new Float64Array(3), words: new Int32Array(0), hits: new HitPool(0, (n) => new Float64Array(n)), now: 0 };
+const replied: State = {
+  cells: new Float64Array(3),
+  words: new Int32Array(0),
+  hits: new HitPool(0, (n) => new Float64Array(n)),
+  now: 0,
+};
 
 class RateTerms implements Terms {
   readonly info: PolicyInfo;
