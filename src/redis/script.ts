@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { CALLS, CLOSE, OPEN } from './lua/batch.js';
+import { CALLS, CLOSE, NEEDS_ROOM, OPEN } from './lua/batch.js';
 import { EXACT } from './lua/exact.js';
 import { FIXED_WINDOW } from './lua/fixed-window.js';
 import { LEASES } from './lua/leases.js';
@@ -35,7 +35,8 @@ export function scriptFor(letters: readonly KindLetter[]): Script {
   if (script === undefined) {
     const table = kinds.map((letter) => `${letter} = (function()${KINDS[letter]}end)()`).join(',\n');
     const general = `if request[cursor] then${RECORD}local kinds = {\n${table}\n}${CALLS}end`;
-    const text = [EXACT, OPEN, alone ? quickLoop(letters[0]) : '', general, CLOSE].join('\n');
+    const room = kinds.includes('l') || kinds.includes('i') ? NEEDS_ROOM : '';
+    const text = [EXACT, OPEN + room, alone ? quickLoop(letters[0]) : '', general, CLOSE].join('\n');
     script = { text, sha: createHash('sha1').update(text).digest('hex') };
     scripts.set(id, script);
   }

@@ -3,9 +3,9 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { describe, it } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { combine } from 'rateshield';
+import { combine, manualClock } from 'rateshield';
 import { CLIENTS } from './clients.js';
-import { inFlightOn, limiterOn, scriptCalls, times } from './helpers.js';
+import { ignore, inFlightOn, limiterOn, scriptCalls, times } from './helpers.js';
 import { startProxy } from './proxy.js';
 import { programs, startServer, until } from './server.js';
 
@@ -104,6 +104,19 @@ for (const program of programs) {
       await server.call('CONFIG', 'SET', 'maxmemory', '0');
       const { members } = await recovered(gate);
       assert.deepEqual([members.bucket.remaining, members.log.remaining], [99, 99]);
+    });
+
+    it('a full server takes no new lease or log, even from a batch that starts by dropping old ones', async (t) => {
+      const server = await serve(t);
+      const client = single(t, server);
+      const clock = manualClock(0);
+      const running = inFlightOn(client, { limit: 1, onError: ignore });
+      const log = limiterOn(client, { limit: 5, window: 1000, algorithm: 'sliding-log', clock, onError: ignore });
+      for (let i = 0; i < 2; i++, clock.advance(600)) await log.check('old');
+      await server.call('CONFIG', 'SET', 'maxmemory', '1');
+      await Promise.all([log.check('old'), log.check('new'), running.acquire('new')]);
+      assert.deepEqual(await server.call('KEYS', '*:new'), []);
+      assert.deepEqual([log.stats().degraded, running.stats().degraded], [2, 1]);
     });
 
     it('an emptied script cache is no failure', async (t) => {

@@ -5,6 +5,7 @@ import { HOST } from './server.js';
 /**
  * A loopback relay to a test's server. Setting `target` is like changing what a host name leads to: open connections
  * stay. `loseNextReply` cuts the connection in place of the next reply, and `delayMs` holds replies back.
+ * `vanish` leaves the open connections up and silent for good, as when a host loses power.
  */
 export async function startProxy(t, target) {
   const sockets = new Set();
@@ -31,5 +32,8 @@ export async function startProxy(t, target) {
     for (const socket of sockets) socket.destroy();
     server.close();
   });
-  return Object.assign(proxy, { port: server.address().port });
+  const vanish = () => {
+    for (const socket of sockets) socket.unpipe();
+  };
+  return Object.assign(proxy, { port: server.address().port, vanish });
 }

@@ -22,6 +22,14 @@ local reply, length = { time, 1, nil, nil, nil }, 2
 local written, changed = {}, false
 `;
 
+/**
+ * A full server refuses a script's write only if it is the first. Logs and leases start by dropping old entries, and
+ * would then grow past `maxmemory`. This write changes nothing, and is refused in their place.
+ */
+export const NEEDS_ROOM: string = `
+redis.call('SET', KEYS[#KEYS], '', marker and 'NX' or 'XX')
+`;
+
 /** Runs the calls from `cursor` on. `kinds` holds the algorithms, by letter. */
 export const CALLS: string = `
 local members = #policies
