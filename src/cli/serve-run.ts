@@ -4,21 +4,29 @@ import { RateShieldError } from '../core/errors.js';
 import { limiterSettings } from '../core/settings.js';
 import { ClientAddresses } from '../http/address.js';
 import { durationText } from '../replay/durations.js';
-import { isRedisUrl, type Rules, singleLimit } from '../service/rules.js';
+import { isRedisUrl, type Rules, type ServedRules, singleLimit } from '../service/rules.js';
 import { loadRules } from '../service/rules-file.js';
 import { startService } from '../service/service.js';
 import type { ServeFlags } from './serve.js';
 import { printLines } from './terminal.js';
 
 export async function serve(flags: ServeFlags): Promise<void> {
-  const readRules = (): Rules => withRedisUrl(flags.config === undefined ? rulesOf(flags) : loadRules(flags.config));
+  const read = (): ServedRules => withRedisUrl(flags.config === undefined ? rulesOf(flags) : loadRules(flags.config));
   if (flags.check) {
-    const { limits, rules } = readRules();
-    printLines([`The rules are valid (limits: ${limits.length}, rules: ${rules.length}).`]);
+    const { limits, rules, warnings = [] } = read();
+    printLines([
+      ...warnings.map((warning) => `Warning: ${warning}`),
+      `The rules are valid (limits: ${limits.length}, rules: ${rules.length}).`,
+    ]);
     return;
   }
 
   const log = pino({ timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) } });
+  const readRules = (): ServedRules => {
+    const rules = read();
+    for (const warning of rules.warnings ?? []) log.warn(warning);
+    return rules;
+  };
   const stopped = new Promise<NodeJS.Signals>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
   const starting = startService({ ...flags, readRules, log, token: process.env.RATESHIELD_TOKEN || undefined });
   // Without a listener, a SIGHUP during the start would end the process. A failed start is reported below.
@@ -43,11 +51,14 @@ function rulesOf({ limit, window, burst, algorithm, maxKeys, trustProxy }: Serve
   return { ...singleLimit(options), trustProxy };
 }
 
-function withRedisUrl(rules: Rules): Rules {
-  const url = process.env.RATESHIELD_REDIS_URL;
-  if (!url) return rules;
-  if (isRedisUrl(url)) return { ...rules, redis: { ...rules.redis, url } };
-  throw usage('Invalid RATESHIELD_REDIS_URL. Use redis://HOST:PORT or rediss://, and percent-encode a password.');
+function withRedisUrl({ redis, ...rules }: Rules): ServedRules {
+  const url = process.env.RATESHIELD_REDIS_URL || redis?.url;
+  if (url === undefined) {
+    if (redis === undefined) return rules;
+    throw usage('The rules have "redis" settings, but no "url". Add one, or set RATESHIELD_REDIS_URL.');
+  }
+  if (isRedisUrl(url)) return { ...rules, redis: { ...redis, url } };
+  throw usage('Invalid RATESHIELD_REDIS_URL. Use redis://HOST:PORT[/DB] or rediss://, and percent-encode a password.');
 }
 
 function usage(message: string): RateShieldError {

@@ -18,6 +18,7 @@ export class ForwardAuth implements Route {
   readonly #state: State;
   readonly #log: Logger;
   #warned: boolean = false;
+  #warnedOfUri: boolean = false;
 
   constructor(state: State, log: Logger) {
     this.#state = state;
@@ -34,7 +35,7 @@ export class ForwardAuth implements Route {
     const plan = ruleSet.match(
       forwarded['x-forwarded-host'] ?? '',
       forwarded['x-forwarded-method'] ?? 'GET',
-      forwarded['x-forwarded-uri'] ?? '/',
+      forwarded['x-forwarded-uri'] ?? this.#noUri(forwarded),
     );
     const address = addresses.clientKey(peer, forwarded['x-forwarded-for']) as string;
     const key = plan.keyOf(address, (name) => keyFromHeader(request, name));
@@ -69,6 +70,15 @@ export class ForwardAuth implements Route {
   #countRefusal(plan: Plan, key: string, decision: Decision): void {
     const limit = this.#state.ruleSet.limits.get((decision.limitedBy ?? plan.lone?.name) as string);
     if (limit !== undefined) this.#state.tally.countRefusal(limit.name, plan.partOf(key, limit.key), decision);
+  }
+
+  /** nginx's own example sends the path under another name, and would silently skip every rule that has a path. */
+  #noUri(forwarded: Forwarded): string {
+    if (!this.#warnedOfUri && forwarded['x-original-uri'] !== undefined) {
+      this.#warnedOfUri = true;
+      this.#log.warn('Ignoring X-Original-URI. Have the gateway set X-Forwarded-Uri, -Method, -Host and -For');
+    }
+    return '/';
   }
 
   /** A caller that is not a trusted gateway is itself the client, and chooses neither its key nor its rule. */

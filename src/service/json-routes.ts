@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import { checkCost } from '../core/checks.js';
 import { problemOf } from '../http/refusal.js';
 import { readObject } from './body.js';
-import { keyFromJson } from './keys.js';
+import { keyFromJson, listedKey } from './keys.js';
 import { sendJson } from './reply.js';
 import type { State } from './state.js';
 
@@ -47,8 +47,9 @@ export async function resetKeyRoute(
   const limit = state.limitNamed(name);
   await limit.limiter.reset(keyFromJson(limit, value, state.addresses));
   // A limit keyed by a header lists its keys as digests and addresses, and an operator will paste those.
-  if (typeof limit.key === 'object' && `${value}`.length <= limit.limiter.maxKeyLength) {
-    await limit.limiter.reset(state.addresses.keyOf(`${value}`) ?? `${value}`);
+  if (typeof limit.key === 'object') {
+    const listed = listedKey(`${value}`, state.addresses);
+    if (listed !== undefined) await limit.limiter.reset(listed);
   }
   log.info({ limit: limit.name }, 'Reset a key');
   response.writeHead(204).end();

@@ -27,3 +27,8 @@ export function keyFromJson({ key: source, limiter }: Limit, value: unknown, add
   const message = `The key is longer than ${limiter.maxKeyLength} characters. Send a digest of it.`;
   throw new RateShieldError('RATESHIELD_KEY_TOO_LONG', message);
 }
+
+/** The key for a digest, an address or an IPv6 group. Any other text may be a secret, and must not reach Redis. */
+export function listedKey(text: string, addresses: ClientAddresses): string | undefined {
+  return /^(secret:[0-9a-f]{32}|[0-9a-f:]{2,39}\/\d{1,3})$/.test(text) ? text : addresses.keyOf(text);
+}

@@ -9,6 +9,8 @@ import type { Backend } from './backend.js';
 import type { RedisSettings } from './rules.js';
 
 const CONNECT_WAIT_MS = 2000;
+/** How long past a call's deadline a connection may stay silent. TCP itself takes many minutes to give up on a host. */
+const SILENCE_MS = 3000;
 
 /** Waits a moment for the connection, so that the first requests are shared too, but starts without it. */
 export async function redisBackend(
@@ -19,8 +21,9 @@ export async function redisBackend(
     if (error.code !== 'ERR_MODULE_NOT_FOUND') throw error;
     throw new Error('A Redis URL is set, and its client is missing. Run "npm install ioredis" beside rateshield.');
   });
+  const socketTimeout = (failure.timeoutMs ?? 0) + SILENCE_MS;
   // The limiter has its own deadline and fallback, so the client need neither queue nor retry.
-  const client = new Redis(url, { enableOfflineQueue: false, maxRetriesPerRequest: 0 });
+  const client = new Redis(url, { enableOfflineQueue: false, maxRetriesPerRequest: 0, socketTimeout });
   const warnings = createLimiter({ limit: 2, window: '1m' });
   // Only the message: the client's errors carry the command, which may be AUTH.
   const onError = ({ message }: Error): void => {

@@ -4,10 +4,12 @@ import { METHODS } from 'node:http';
 import { invalidOption, RateShieldError, show } from '../core/errors.js';
 import { limiterSettings, policyInfo } from '../core/settings.js';
 import { ClientAddresses } from '../http/address.js';
+import { durationText } from '../replay/durations.js';
 import { hostPattern } from './hosts.js';
 import { pathPattern } from './paths.js';
 import { isRedisUrl, type LimitSpec, type Rule, type Rules } from './rules.js';
 import { checkShape, type LimitEntry, type RuleEntry } from './rules-schema.js';
+import { hiddenRules, isBare, shortWindows } from './rules-warnings.js';
 import { type Place, YamlSource } from './yaml-source.js';
 
 const MAX_FILE_BYTES = 256 * 1024;
@@ -41,11 +43,13 @@ export function parseRules(text: string, file: string): Rules {
       `The rules use over ${MAX_APPLIED_LIMITS} different limits. Let some rules share one.`,
     );
   }
-  if (redis !== undefined && !isRedisUrl(redis.url)) {
-    throw source.error(['redis', 'url'], 'Invalid "url". Use redis://HOST:PORT, and percent-encode a password.');
+  if (redis?.url !== undefined && !isRedisUrl(redis.url)) {
+    throw source.error(['redis', 'url'], 'Invalid "url". Use redis://HOST:PORT[/DB], and percent-encode a password.');
   }
   readEach(source, ['trustProxy'], trustProxy, (range) => new ClientAddresses({ trustProxy: [range] }));
-  return { limits, rules, trustProxy: trustProxy === undefined ? undefined : [trustProxy].flat(), ipv6Prefix, redis };
+  const gateways = trustProxy === undefined ? undefined : [trustProxy].flat();
+  const warnings = [...shortWindows(source, limitEntries), ...hiddenRules(source, ruleEntries, rules)];
+  return { limits, rules, trustProxy: gateways, ipv6Prefix, redis, warnings };
 }
 
 function readText(file: string): string {
@@ -75,6 +79,8 @@ function readLimit(source: YamlSource, name: string, entry: LimitEntry): LimitSp
     const option = Object.keys(options).find((setting) => message.startsWith(`Invalid option "${setting}"`));
     throw source.error(['limits', name, option ?? ''], message);
   }
+  // The status page shows the window, so it gets a unit.
+  if (isBare(options.window)) options.window = durationText(Number(options.window));
   return { name, options, shadow, key: typeof key === 'string' ? key : { header: key.header.toLowerCase() } };
 }
 

@@ -25,7 +25,7 @@ export interface RulesDocument {
   rules?: RuleEntry[];
   trustProxy?: string | string[];
   ipv6Prefix?: number;
-  redis?: RedisSettings;
+  redis?: Partial<RedisSettings>;
 }
 
 const SCHEMA_FILE = new URL('../../../schema/rules.schema.json', import.meta.url);

@@ -32,6 +32,13 @@ export interface Rules {
   readonly rules: readonly Rule[];
   readonly trustProxy?: readonly string[];
   readonly ipv6Prefix?: number;
+  /** The URL may be left to the environment. */
+  readonly redis?: Partial<RedisSettings>;
+  /** What is valid, but likely a mistake. Each names its line. */
+  readonly warnings?: readonly string[];
+}
+
+export interface ServedRules extends Rules {
   readonly redis?: RedisSettings;
 }
 
@@ -42,6 +49,11 @@ export function singleLimit(options: LimiterOptions): Rules {
 }
 
 export function isRedisUrl(url: string): boolean {
-  // The client decodes the password, and throws on a stray "%".
-  return /^rediss?:\/\/[^/]/.test(url) && !/%(?![0-9a-f]{2})/i.test(url) && URL.canParse(url);
+  try {
+    // The client decodes the password, and throws on a stray "%". It takes a path that is no number for database 0.
+    decodeURIComponent(url);
+    return /^rediss?:\/\/[^/]/.test(url) && /^\/?\d*\/?$/.test(new URL(url).pathname);
+  } catch {
+    return false;
+  }
 }

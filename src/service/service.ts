@@ -7,12 +7,12 @@ import { History } from './history.js';
 import { Port } from './port.js';
 import { redisBackend } from './redis-backend.js';
 import { adminRoutes, decisionRoutes } from './routes.js';
-import type { Rules } from './rules.js';
+import type { Rules, ServedRules } from './rules.js';
 import { State } from './state.js';
 
 export interface ServiceOptions {
   /** Called at the start, and for each reload. */
-  readRules(): Rules;
+  readRules(): ServedRules;
   host: string;
   port: number;
   adminHost: string;

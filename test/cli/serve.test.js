@@ -44,6 +44,24 @@ test('--check only validates', (t) => {
   assert.ok(bad.stderr.startsWith(`rateshield: ${file}:2: Invalid option "window": "soon".`), bad.stderr);
 });
 
+test('warnings show in --check and in the log', async (t) => {
+  const rules = 'limits: { a: { limit: 5, window: 60 } }';
+  const { status, stdout } = rateshield(['serve', '--config', tempFile(t, rules), '--check']);
+  assert.equal(status, 0);
+  assert.match(stdout, /^Warning: .*:1: .*60 milliseconds.*\nThe rules are valid/);
+  const service = await serve(t, rules);
+  assert.equal((await service.logged(/60 milliseconds/)).level, 'warn');
+  await call(`${service.url}/check`, { headers: { 'x-original-uri': '/login' } });
+  await service.logged(/^Ignoring X-Original-URI/);
+});
+
+test('Redis settings need a URL from somewhere', (t) => {
+  const file = tempFile(t, 'limits: { a: { limit: 5, window: 1m } }\nredis: { onFailure: deny }');
+  const { status, stderr } = rateshield(['serve', '--config', file, '--check']);
+  assert.equal(status, 2);
+  assert.match(stderr, /"url".*RATESHIELD_REDIS_URL/);
+});
+
 test('a wrong command line is one line that gives the fix', () => {
   for (const [flags, message] of [
     [['--limit', '5'], /both --limit and --window/],

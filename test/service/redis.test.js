@@ -4,6 +4,8 @@ import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'nod
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { connect } from '../redis/helpers.js';
+import { startProxy } from '../redis/proxy.js';
 import { skip, startServer, until } from '../redis/server.js';
 import { tempFile } from './files.js';
 import { call, serve, statuses } from './serve.js';
@@ -59,6 +61,40 @@ test('starts without Redis, follows onFailure, recovers, and logs no password', 
   await redis.call('ACL', 'SETUSER', 'limits', 'on', '>hunter2', '~*', '+@all');
   await until(async () => (await service.check()).status === 200);
   assert.doesNotMatch(JSON.stringify(service.logs), /hunter2/);
+});
+
+test('leaves a connection that has gone silent, with the URL from the environment alone', { skip }, async (t) => {
+  const redis = await startServer();
+  t.after(() => redis.stop());
+  const proxy = await startProxy(t, redis);
+  const file = 'limits: { a: { limit: 1000, window: 1d } }\nrules: [{ limits: a }]\nredis: { onFailure: deny }';
+  const service = await serve(t, file, { env: { RATESHIELD_REDIS_URL: `redis://${proxy.host}:${proxy.port}` } });
+  const answers = async () => (await service.check()).status === 200;
+  await until(answers);
+  proxy.vanish();
+  assert.equal((await service.check()).status, 503);
+  await until(answers);
+});
+
+test("resetting a header's value does not send it to Redis", { skip }, async (t) => {
+  const redis = await startServer();
+  const client = connect(redis);
+  const monitor = await client.monitor();
+  t.after(() => {
+    for (const each of [client, monitor]) each.disconnect();
+    return redis.stop();
+  });
+  let seen = '';
+  monitor.on('monitor', (_, command) => {
+    seen += command;
+  });
+  const service = await serve(t, rules(redis.url));
+  await service.logged(/^Connected to Redis/);
+  assert.equal((await service.reset({ limit: 'token', key: 'hunter2' })).status, 204);
+  await client.echo('the end');
+  await until(() => seen.includes('the end'));
+  assert.match(seen, /token:b:secret:/);
+  assert.doesNotMatch(seen, /hunter2/);
 });
 
 test('a Redis URL without the client installed is a one-line error', (t) => {

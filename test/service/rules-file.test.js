@@ -18,8 +18,8 @@ const FAULTS = [
   [`version: 2\n${LIMITS}`, /^f:1: Invalid "version": 2\. Use 1/],
   ['limits:\n  a:\n    limit: 5\n    windw: 1m', /^f:4: Unknown setting "windw"\. Use one of: limit, window/],
   ['limits:\n  a:\n    limit: 5', /^f:2: "window" is missing\. Use a number and a unit/],
-  ['limits:\n  a:\n    limit: 5\n    window: 60', /^f:4: Invalid "window": 60\. Use a number and a unit/],
-  ['limits:\n  a:\n    limit: 5\n    window: "60"', /^f:4: Invalid "window": "60"/],
+  ['limits:\n  a:\n    limit: 5\n    window: 0.5', /^f:4: Invalid "window": 0\.5\. Use a number and a unit/],
+  ['limits:\n  a:\n    limit: 5\n    window: 0', /^f:4: Invalid "window": 0\./],
   ['limits:\n  a:\n    limit: 5\n    window: 1 month', /^f:4: .*"1 month".*write days/],
   ['limits:\n  a:\n    limit: 1,000\n    window: 1m', /^f:3: Invalid "limit": "1,000".*without quotes or separators/],
   ['limits:\n  a:\n    limit: 1.000\n    window: 1m', /^f:3: "1.000" is ambiguous/],
@@ -47,6 +47,8 @@ const FAULTS = [
   [rule('host: *.example.com'), /^f:5: .*Put it in quotes/],
   [`${LIMITS}trustProxy:\n  - 10.0.0.0/8\n  - gateway`, /^f:5: .*"gateway"/],
   [`${LIMITS}redis: { url: "redis://h:port" }`, /^f:3: Invalid "url"/],
+  [`${LIMITS}redis: { url: "redis://h/limits" }`, /^f:3: Invalid "url"/],
+  [`${LIMITS}redis: { url: "redis://:a%ff@h" }`, /^f:3: Invalid "url"/],
   ['limits:\n\ta: 1', /^f:2: Invalid YAML: Tabs/],
   [`${LIMITS}---\n${LIMITS}`, /^f:3: A second YAML document/],
 ];
@@ -54,6 +56,33 @@ const FAULTS = [
 test('an error names the line and the fix', () => {
   for (const [text, message] of FAULTS) {
     assert.throws(() => parseRules(text, 'f'), { code: 'RATESHIELD_INVALID_OPTION', message }, text);
+  }
+});
+
+test('a bare window is milliseconds, with a warning if it looks like seconds', () => {
+  const read = (window) => parseRules(`limits:\n  a:\n    limit: 5\n    window: ${window}`, 'f');
+  for (const window of ['60000', '"60000"']) assert.deepEqual(read(window), read('1m'));
+  assert.deepEqual(read('60').limits, read('60ms').limits);
+  assert.deepEqual(read('60ms').warnings, []);
+  assert.match(read('60').warnings.join(), /^f:4: .*60 milliseconds.*60s/);
+});
+
+test('a rule that an earlier one hides gets a warning', () => {
+  for (const [first, second, hidden] of [
+    ['path: /api/*', 'path: /api/login, method: POST', true],
+    ['path: /api/*', 'path: [/API/, /api/*/posts, /api/v1/*]', true],
+    ['path: /*', 'path: /', true],
+    ['method: GET, host: a.test', 'method: HEAD, host: a.test, path: /x', true],
+    ['path: /api/login', 'path: /api/*', false],
+    ['path: /api/*/*', 'path: /api/*', false],
+    ['path: /api/*', 'path: [/api/a, /b]', false],
+    ['path: /api/*', 'method: POST', false],
+    ['path: /a, method: GET', 'path: /a', false],
+    ['path: /a, method: GET', 'path: /a, method: [GET, PUT]', false],
+    ['path: /a, host: a.test', 'path: /a, host: b.test', false],
+  ]) {
+    const { warnings } = parseRules(`${LIMITS}rules:\n- { ${first}, limits: [] }\n- { ${second}, limits: a }`, 'f');
+    assert.match(warnings.join(), hidden ? /^f:5: This rule is never reached, as rule 1 / : /^$/, second);
   }
 });
 
