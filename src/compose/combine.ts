@@ -42,7 +42,6 @@ export function combine(members: Members<unknown>, options: GateOptions = {}): G
   let maxKeyLength = MAX_KEY_LENGTH;
   for (const [name, entry] of entries) {
     const [member, spec] = readMember(nameOption('member name', name), entry);
-    if (name === '__proto__') throw invalidOption('member name', name, 'Use another name.');
     checkBeside(seats, name, member);
     if (spec.key === undefined) maxKeyLength = Math.min(maxKeyLength, member.settings.maxKeyLength);
     seats.push(member.backend === 'redis' ? new Seat(name, member, spec) : new MemberSeat(name, member, spec));

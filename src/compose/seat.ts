@@ -94,6 +94,8 @@ export function memberStates(seats: readonly Seat[]): Record<string, Decision> {
   const states: Record<string, Decision> = {};
   for (const { name, state } of seats) {
     const { allowed, limit, remaining, retryAfterMs, resetAfterMs, reason, limitedBy } = state;
+    // Assigning to this name would set the prototype, unless the property is there already.
+    if (name === '__proto__') Object.defineProperty(states, name, { enumerable: true, writable: true });
     states[name] = { allowed, limit, remaining, retryAfterMs, resetAfterMs, reason, limitedBy };
   }
   return states;
