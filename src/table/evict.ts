@@ -21,13 +21,34 @@ function randomRecord(table: UsageTable, records: number): number {
   return ((((state >>> 0) * 2 ** -32 * records) | 0) + 1) * table.stride;
 }
 
+/** Evicts a light key, or one not used lately. The table must hold a key. */
+export function evict(table: UsageTable, policy: Policy): void {
+  const victim = nextIfMinimal(table, policy) || bestOfSample(table, policy);
+  table.counts[table.cells[victim] > table.now ? Count.Evicted : Count.Reclaimed]++;
+  table.drop(victim);
+}
+
 /**
- * Evicts the lightest, or the least recently used, of a sample. The table must hold a key.
+ * The record under a hand that goes round the table, if it has one unit in use; otherwise 0. No key is lighter, and
+ * in a flood most are such, so this spares the cache misses of a sample.
+ */
+function nextIfMinimal(table: UsageTable, policy: Policy): number {
+  const { counts, stride, top } = table;
+  if (table.lastUseCell !== 0 || top <= SMALL_TABLE * stride) return 0;
+  const at = counts[Count.Hand] < top ? (counts[Count.Hand] | 0) + stride : stride;
+  counts[Count.Hand] = at;
+  if (!table.holds(at)) return 0;
+  measure(table, at, policy);
+  return gauge.used <= 1 ? at : 0;
+}
+
+/**
+ * The lightest, or the least recently used, of a sample.
  *
  * The newest key is always a candidate, and loses only when it is strictly the lightest. So a flood of one-off keys
  * turns on itself, even in a table that is nearly all throttled clients.
  */
-export function evict(table: UsageTable, policy: Policy): void {
+function bestOfSample(table: UsageTable, policy: Policy): number {
   const { stride, lastUseCell } = table;
   const records = (table.top / stride) | 0;
   const samples = records <= SMALL_TABLE ? records : SAMPLES;
@@ -46,6 +67,5 @@ export function evict(table: UsageTable, policy: Policy): void {
       victim = at;
     }
   }
-  table.counts[table.cells[victim] > table.now ? Count.Evicted : Count.Reclaimed]++;
-  table.drop(victim);
+  return victim;
 }

@@ -87,8 +87,15 @@ export class KeyTable implements State {
 
   /** The record of the key in `name`, or 0. */
   find(): number {
-    let at = this.heads[this.bucket(this.name.hash(Seed.BucketHash))];
-    while (at !== 0 && this.isNamed(at) === false) at = this.words[2 * at + Word.Next];
+    const { words, name } = this;
+    const { w0, w1, w2, w3 } = name;
+    let at = this.heads[this.bucket(hashName(name.seeds, Seed.BucketHash, w0, w1, w2, w3))];
+    // `isNamed`, written out: V8 leaves it a call, and that delays the next cache miss in a large table.
+    for (; at !== 0; at = words[(at << 1) + Word.Next]) {
+      const word = at << 1;
+      const differs = (words[word + Word.W0] ^ w0) | (words[word + Word.W1] ^ w1) | (words[word + Word.W2] ^ w2);
+      if ((differs | (words[word + Word.W3] ^ w3)) === 0) break;
+    }
     return at;
   }
 
@@ -212,12 +219,12 @@ export class KeyTable implements State {
   }
 
   private grow(): void {
-    const { cells, heads } = this;
+    const { cells, heads, recovery } = this;
     this.allocate(this.capacity < LARGEST_COPY ? Math.min(4 * this.capacity, this.maxKeys) : this.maxKeys);
     // Copied as words, because a header read as a double may be a NaN, whose bits need not survive.
     this.words.set(asWords(cells));
     this.heads.set(heads);
-    for (let at = this.stride; at <= this.top; at += this.stride) this.recovery.include(this.cells, at);
+    this.recovery.copy(recovery);
   }
 
   private allocate(capacity: number): void {

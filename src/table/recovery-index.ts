@@ -43,10 +43,22 @@ export class RecoveryIndex {
   mend(block: number, cells: Float64Array, at: number): boolean {
     const { leads } = this;
     const lead = at === 0 ? 0 : Horizon.Never - cells[at];
-    const leaf = this.blocks + block;
-    const exact = leads[leaf] === lead;
-    leads[leaf] = lead;
-    for (let node = leaf >> 1; node > 0; node >>= 1) leads[node] = Math.max(leads[2 * node], leads[2 * node + 1]);
+    const exact = leads[this.blocks + block] === lead;
+    leads[this.blocks + block] = lead;
+    this.propagate(block);
     return exact;
+  }
+
+  /** Takes over the bounds of a smaller table's index. */
+  copy(smaller: RecoveryIndex): void {
+    this.leads.set(smaller.leads.subarray(smaller.blocks), this.blocks);
+    for (let block = 0; block < smaller.blocks; block++) this.propagate(block);
+  }
+
+  private propagate(block: number): void {
+    const { leads } = this;
+    for (let node = (this.blocks + block) >> 1; node > 0; node >>= 1) {
+      leads[node] = Math.max(leads[2 * node], leads[2 * node + 1]);
+    }
   }
 }

@@ -19,6 +19,8 @@ export const enum Count {
   Uses,
   /** The record that was added last. */
   Newest,
+  /** The record that eviction looked at first, last time. */
+  Hand,
   /** When the policy last changed. */
   ChangedAt,
   /** One for each of `DENIAL_CAUSES`. */
