@@ -10,7 +10,7 @@ import type { HitPool } from '../algorithms/hit-pool.js';
 import type { State } from '../algorithms/state.js';
 import { hashName, type KeyName, Seed } from './key-name.js';
 import { asWords, type Memory } from './memory.js';
-import { RecoveryIndex } from './recovery-index.js';
+import { indexCells, RecoveryIndex } from './recovery-index.js';
 
 /** A record's header, as offsets from word 2 × `at`. */
 export const enum Word {
@@ -39,7 +39,7 @@ const FIRST_CAPACITY = 8;
  * Copying more records than this would be a pause. From here the table takes its full size at once, which the
  * operating system backs with memory only as records are written.
  */
-const LARGEST_COPY = 8192;
+const LARGEST_COPY = 2048;
 
 export class KeyTable implements State {
   readonly stride: number;
@@ -228,12 +228,14 @@ export class KeyTable implements State {
   }
 
   private allocate(capacity: number): void {
-    const { allocate } = this.memory;
-    this.capacity = capacity;
     const cellCount = (capacity + 1) * this.stride - HEADER_CELLS;
-    this.cells = allocate(cellCount);
+    const headsEnd = cellCount + Math.ceil((capacity * BUCKETS_PER_KEY) / 2);
+    // One piece, because an allocator takes a large one fresh from the system, where it clears smaller ones by hand.
+    const all = this.memory.allocate(headsEnd + indexCells(cellCount));
+    this.capacity = capacity;
+    this.cells = all.subarray(0, cellCount);
     this.words = asWords(this.cells);
-    this.heads = asWords(allocate(Math.ceil((capacity * BUCKETS_PER_KEY) / 2)));
-    this.recovery = new RecoveryIndex(cellCount, allocate);
+    this.heads = asWords(all.subarray(cellCount, headsEnd));
+    this.recovery = new RecoveryIndex(all.subarray(headsEnd));
   }
 }

@@ -1,5 +1,3 @@
-import type { AllocateCells } from '../algorithms/hit-pool.js';
-
 export const enum Block {
   Bits = 7,
   Cells = 1 << Bits,
@@ -8,6 +6,11 @@ export const enum Block {
 /** Times are stored as their distance before this, so that untouched memory reads as "never". */
 export const enum Horizon {
   Never = 9_007_199_254_740_991,
+}
+
+/** The size of the index for a table of `cellCount` cells. */
+export function indexCells(cellCount: number): number {
+  return 2 * ((cellCount >> Block.Bits) + 1);
 }
 
 /**
@@ -20,9 +23,9 @@ export class RecoveryIndex {
   readonly leads: Float64Array;
   private readonly blocks: number;
 
-  constructor(cellCount: number, allocate: AllocateCells) {
-    this.blocks = (cellCount >> Block.Bits) + 1;
-    this.leads = allocate(2 * this.blocks);
+  constructor(leads: Float64Array) {
+    this.leads = leads;
+    this.blocks = leads.length >> 1;
   }
 
   /** Notes that the key at `at` may recover sooner than its block's bound. */
