@@ -1,5 +1,6 @@
 interface Host {
   readonly hrtime?: () => [seconds: number, nanoseconds: number];
+  readonly versions?: { readonly node?: string };
 }
 
 const NO_HOST: Host = {};
@@ -31,6 +32,8 @@ export class SystemTime {
   private raw: number = Number.NaN;
   private readonly host: Host = (globalThis as { process?: Host }).process ?? NO_HOST;
   private hrtime: Host['hrtime'] = this.host.hrtime;
+  /** V8 does away with the array from `hrtime` only if it is destructured in Node 20 and 22, and popped in 24. */
+  private readonly popsPair: boolean = Number.parseInt(this.host.versions?.node ?? '', 10) >= 24;
   private date: unknown = realDate;
   private followsDate: boolean = false;
   private turn: number = 0;
@@ -61,8 +64,11 @@ export class SystemTime {
       this.raw = Date.now() * 1000;
     } else if (this.hrtime === undefined) {
       this.raw = Math.floor(performance.now() * 1000);
+    } else if (this.popsPair) {
+      const pair = this.hrtime();
+      const nanoseconds = pair.pop() as number;
+      this.raw = (pair.pop() as number) * 1_000_000 + ((nanoseconds / 1000) | 0);
     } else {
-      // Destructured, V8 does away with the array; indexed, it allocates it.
       const [seconds, nanoseconds] = this.hrtime();
       this.raw = seconds * 1_000_000 + ((nanoseconds / 1000) | 0);
     }
