@@ -33,7 +33,8 @@ export async function serve(flags: ServeFlags): Promise<void> {
   process.on('SIGHUP', () => starting.then((service) => service.reload()).catch(() => {}));
   const service = await starting;
   const rules = flags.config ?? `${flags.limit} per ${durationText(flags.window as number)} for each client address`;
-  log.info({ check: `${service.url}/check`, admin: `${service.adminUrl}/`, rules }, 'Listening');
+  const check = `${service.url}/check`;
+  log.info({ check, admin: `${service.adminUrl}/`, rules, try: `curl -i ${check}` }, 'Listening');
 
   log.info({ signal: await stopped }, 'Draining');
   await service.close();
