@@ -1,9 +1,10 @@
 // An analysis as people read it: in a terminal, or on a page.
+
+import { durationText } from '../core/duration-text.js';
 import type { Analysis, Comparisons, Cost, Question } from '../measure/analysis.js';
 import { describeMachine } from '../measure/machine.js';
 import { figure } from '../measure/statistics.js';
 import type { Block, Page, Plot, Table } from '../page/types.js';
-import { durationText } from '../replay/durations.js';
 import { tableLines } from './terminal.js';
 
 const COMPARE_WITHIN =

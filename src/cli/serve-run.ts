@@ -1,9 +1,9 @@
 // Runs `rateshield serve`: flags, environment and signals in; logs out.
 import { pino } from 'pino';
+import { durationText } from '../core/duration-text.js';
 import { RateShieldError } from '../core/errors.js';
 import { limiterSettings } from '../core/settings.js';
 import { ClientAddresses } from '../http/address.js';
-import { durationText } from '../replay/durations.js';
 import { isRedisUrl, type Rules, type ServedRules, singleLimit } from '../service/rules.js';
 import { loadRules } from '../service/rules-file.js';
 import { startService } from '../service/service.js';

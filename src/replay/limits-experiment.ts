@@ -1,12 +1,12 @@
 // Limits side by side: each one sees every request, as if it were the only one.
 import type { Clock } from '../core/clock.js';
+import { durationText } from '../core/duration-text.js';
 import type { Key, LimiterOptions, PolicyInfo } from '../core/types.js';
 import type { AddressOptions } from '../http/address.js';
 import { digest } from '../http/digest.js';
 import { createLimiter } from '../memory/limiter.js';
 import { ACCESS_FIELDS, AccessLine } from './access-line.js';
 import { Clients } from './clients.js';
-import { durationText } from './durations.js';
 import { detached, type LogLine, Unreadable } from './log-line.js';
 import { type Experiment, Trial } from './trial.js';
 

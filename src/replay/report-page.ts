@@ -1,5 +1,5 @@
+import { durationText } from '../core/duration-text.js';
 import type { Block, Figures, Page, Plot } from '../page/types.js';
-import { durationText } from './durations.js';
 import type { Report, Result } from './report.js';
 import { clientCount, clientsTable, headline, problemsOf, refusedShare, resultsTable } from './summary.js';
 import type { Step, Timeline } from './timeline.js';

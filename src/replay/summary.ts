@@ -1,6 +1,7 @@
 // The words and tables that the terminal and the page have in common.
+
+import { durationText } from '../core/duration-text.js';
 import type { Table } from '../page/types.js';
-import { durationText } from './durations.js';
 import type { Problems } from './log-reader.js';
 import type { Report, Result } from './report.js';
 

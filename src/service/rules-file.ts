@@ -1,10 +1,10 @@
 // Reads a rules file. Whatever this accepts can be put in force, and each refusal names a line and a fix.
 import { readFileSync, statSync } from 'node:fs';
 import { METHODS } from 'node:http';
+import { durationText } from '../core/duration-text.js';
 import { invalidOption, RateShieldError, show } from '../core/errors.js';
 import { limiterSettings, policyInfo } from '../core/settings.js';
 import { ClientAddresses } from '../http/address.js';
-import { durationText } from '../replay/durations.js';
 import { hostPattern } from './hosts.js';
 import { pathPattern } from './paths.js';
 import { isRedisUrl, type LimitSpec, type Rule, type Rules } from './rules.js';
