@@ -1,6 +1,6 @@
 // Prints the bytes that each kind of hot call allocates. Run as: node hot-calls.js ALGORITHM
 import assert from 'node:assert/strict';
-import { combine, createDecision, createLimiter, preciseClock } from 'rateshield';
+import { combine, createDecision, createLimiter, manualClock, preciseClock } from 'rateshield';
 import { bytesPerCall } from '#internal/measure/allocation.js';
 
 const ROUNDS = { calls: 10_000, warmUps: 10, rounds: 5 };
@@ -39,11 +39,21 @@ const VERBS = {
   checkInto: (subject, keys) => (i) => subject.checkInto(out, keys[i % keys.length]),
 };
 
+// Some code runs once a millisecond, such as starting a log's next entry. On the real clock, the machine's speed
+// would decide whether it is optimized in time.
+const clock = manualClock();
+for (const subject of [limiter({ clock }), limiter({ clock, window: 5 })]) {
+  for (let i = 0; i < CALLS; i++) {
+    if (i % 128 === 0) clock.advance(1);
+    subject.allow(reused[i & 63]);
+  }
+}
+
 const bytes = {};
 for (const [workload, make] of Object.entries(WORKLOADS)) {
   for (const [verb, bind] of Object.entries(VERBS)) {
     const [subject, keys, happened] = make();
-    const warmUps = workload.endsWith('allowed') ? LONG_WARM_UP : ROUNDS.warmUps;
+    const warmUps = workload.includes('allowed') ? LONG_WARM_UP : ROUNDS.warmUps;
     bytes[`${verb}: ${workload}`] = bytesPerCall(bind(subject, keys), { ...ROUNDS, warmUps });
     assert.ok(happened(subject.stats()), `${workload}: ${JSON.stringify(subject.stats())}`);
   }
