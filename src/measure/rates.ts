@@ -10,7 +10,7 @@ export interface MeasuredRate {
 }
 
 /** Just short of what `setTimeout` holds, since other libraries set a timer for the window. */
-export const LONG_WINDOW_MS = 20 * 86_400_000;
+const LONG_WINDOW_MS = 20 * 86_400_000;
 
 /**
  * Allows billions of calls over `keyCount` keys, yet refills so slowly that no key recovers and leaves the table.
