@@ -1,13 +1,15 @@
 // The packed root import and Hono adapter, served by each runtime's own HTTP server.
+
 import assert from 'node:assert/strict';
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { buildSync } from 'esbuild';
+import { findProgram } from '../find-program.js';
 import { send, start, statuses, until } from './client.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
@@ -36,11 +38,6 @@ function write(name, text) {
   return name;
 }
 
-function find(name) {
-  const folders = [join(ROOT, '.tools/bin'), ...process.env.PATH.split(delimiter)];
-  return folders.map((path) => join(path, name)).find(existsSync);
-}
-
 const main = (code) =>
   write(
     'main.js',
@@ -66,14 +63,14 @@ function onWorkerd() {
 
 const RUNTIMES = [
   ['this Node.js', process.execPath, onNode],
-  ['Node.js 24', find('node24'), onNode],
-  ['Bun', find('bun'), () => ['--no-install', main(`say(Bun.serve({ ${OPTIONS}, fetch: app.fetch }));`)]],
+  ['Node.js 24', findProgram('node24'), onNode],
+  ['Bun', findProgram('bun'), () => ['--no-install', main(`say(Bun.serve({ ${OPTIONS}, fetch: app.fetch }));`)]],
   [
     'Deno',
-    find('deno'),
+    findProgram('deno'),
     () => ['run', '--allow-net=127.0.0.1', main(`Deno.serve({ ${OPTIONS}, onListen: say }, app.fetch);`)],
   ],
-  ['workerd', find('workerd'), onWorkerd],
+  ['workerd', findProgram('workerd'), onWorkerd],
 ];
 
 install();

@@ -1,10 +1,9 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { it } from 'node:test';
+import { findProgram } from '../find-program.js';
 
-const node24 = join(import.meta.dirname, '../../.tools/bin/node24');
 const runs = [
   ...['token-bucket', 'fixed-window', 'sliding-window', 'sliding-log'].map((algorithm) => [
     algorithm,
@@ -12,11 +11,11 @@ const runs = [
     process.execPath,
   ]),
   // What V8 can do without an object differs between its versions.
-  ['token-bucket', 'Node 24', node24],
+  ['token-bucket', 'Node 24', findProgram('node24')],
 ];
 
 for (const [algorithm, runtime, program] of runs) {
-  const skip = !existsSync(program) && 'run .ci/install-runtimes';
+  const skip = program === undefined && 'run .ci/install-runtimes';
   it(`hot calls allocate nothing, with ${algorithm} on ${runtime}`, { skip }, () => {
     // Compiling on the main thread makes the warm-up the same on a busy machine as on an idle one.
     const args = ['--no-concurrent-recompilation', join(import.meta.dirname, 'hot-calls.js'), algorithm];

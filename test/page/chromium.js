@@ -1,13 +1,10 @@
-// Opens pages in the Chromium that is on PATH.
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+// Opens pages in the Chromium that is installed.
+
 import { pathToFileURL } from 'node:url';
 import { chromium } from 'playwright-core';
+import { findProgram } from '../find-program.js';
 
-const executablePath = (process.env.PATH ?? '')
-  .split(delimiter)
-  .flatMap((folder) => ['chromium', 'chromium-browser', 'google-chrome'].map((name) => join(folder, name)))
-  .find((file) => existsSync(file));
+const executablePath = findProgram('chromium') ?? findProgram('chromium-browser') ?? findProgram('google-chrome');
 
 /** The `skip` option of a test that needs the browser. */
 export const skip = executablePath === undefined && 'install Chromium (apt-get install chromium)';

@@ -1,17 +1,16 @@
 // Finds the Redis and Valkey servers that tests can start, and gets one into .tools/ when the machine has none.
+
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync, writeFileSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { findProgram } from '../find-program.js';
 
 const TOOLS = fileURLToPath(new URL('../../.tools', import.meta.url));
 const FETCHED = join(TOOLS, 'redis');
 const NAMES = ['redis-server', 'valkey-server'];
 
-function find(name) {
-  const folders = [...(process.env.PATH ?? '').split(delimiter), join(TOOLS, 'bin'), join(FETCHED, 'bin')];
-  return folders.map((folder) => join(folder, name)).find((path) => existsSync(path));
-}
+const find = (name) => findProgram(name, [join(FETCHED, 'bin')]);
 
 const run = (cwd, program, ...args) =>
   execFileSync(program, args, { cwd, encoding: 'utf8', stdio: 'pipe', timeout: 240_000 });

@@ -1,23 +1,23 @@
 // Logs that real servers have just written.
+
 import assert from 'node:assert/strict';
-import { spawn, spawnSync } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { get } from 'node:http';
 import { connect } from 'node:net';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
+import { findProgram } from '../find-program.js';
 import { freePort } from '../redis/server.js';
 import { folder, ONE_A_MINUTE, refused, report, save } from './logs.js';
 
-const PATH = [process.env.PATH, fileURLToPath(new URL('../../.tools/bin', import.meta.url))].join(delimiter);
-const env = { ...process.env, PATH, XDG_DATA_HOME: folder, XDG_CONFIG_HOME: folder };
-const missing = (program) => spawnSync(program, ['-h'], { env }).error !== undefined && `install ${program}`;
+const env = { ...process.env, XDG_DATA_HOME: folder, XDG_CONFIG_HOME: folder };
+const missing = (program) => findProgram(program) === undefined && `install ${program}`;
 
 /** Starts a server, sends it three requests for one client behind a proxy, and stops it. */
 async function visit(t, port, program, args) {
-  const server = spawn(program, args, { stdio: 'ignore', env });
+  const server = spawn(findProgram(program), args, { stdio: 'ignore', env });
   t.after(() => server.kill());
   for (let listening = false; !listening; await sleep(20)) {
     assert.equal(server.exitCode, null, `${program} did not start`);

@@ -1,19 +1,20 @@
 // Runs the files in examples/gateways through the real gateways. Only their ports are changed.
+
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { delimiter, dirname, join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { findProgram } from '../find-program.js';
 import { freePort, until } from '../redis/server.js';
 import { tempFile } from './files.js';
 import { call, serve, statuses } from './serve.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
-const FOLDERS = [...process.env.PATH.split(delimiter), '/usr/sbin', join(ROOT, '.tools/bin')];
 
 const RULES = `
 limits:
@@ -94,7 +95,7 @@ async function startGateway(t, program, { example, setUp }, ports) {
 }
 
 for (const [name, gateway] of Object.entries(GATEWAYS)) {
-  const program = FOLDERS.map((folder) => join(folder, name)).find(existsSync);
+  const program = findProgram(name);
   test(name, { skip: program === undefined && `install ${name} (.ci/install-gateways)` }, async (t) => {
     const service = await serve(t, RULES);
     const application = await startApplication(t);
