@@ -4,6 +4,7 @@ import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'nod
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { PROGRAM } from '../cli/run.js';
 import { connect } from '../redis/helpers.js';
 import { startProxy } from '../redis/proxy.js';
 import { skip, startServer, until } from '../redis/server.js';
@@ -61,6 +62,38 @@ test('starts without Redis, follows onFailure, recovers, and logs no password', 
   await redis.call('ACL', 'SETUSER', 'limits', 'on', '>hunter2', '~*', '+@all');
   await until(async () => (await service.check()).status === 200);
   assert.doesNotMatch(JSON.stringify(service.logs), /hunter2/);
+});
+
+test('a database that the server refuses is a one-line error', { skip }, async (t) => {
+  const redis = await startServer();
+  t.after(() => redis.stop());
+  await redis.call('ACL', 'SETUSER', 'limits', 'on', '>hunter2', '~*', '+@all', '-select');
+  const args = [PROGRAM, 'serve', '--limit', '1', '--window', '1s', '--port', '0', '--admin-port', '0'];
+  for (const [url, cause] of [
+    [`${redis.url}/99`, /^rateshield: Redis refuses database 99 \(.*out of range\)\. End the Redis URL.*\n$/],
+    [`${redis.url.replace('//', '//limits:hunter2@')}/1`, /^rateshield: Redis refuses database 1 \(NOPERM.*\n$/],
+  ]) {
+    const options = { env: { RATESHIELD_REDIS_URL: url }, encoding: 'utf8', timeout: 60_000 };
+    const { status, stdout, stderr } = spawnSync(process.execPath, args, options);
+    assert.equal(status, 2);
+    assert.match(stderr, cause);
+    assert.doesNotMatch(stdout + stderr, /hunter2/);
+  }
+});
+
+test('a database that is refused after the start is an outage, and database 0 stays untouched', { skip }, async (t) => {
+  const redis = await startServer();
+  t.after(() => redis.stop());
+  const service = await serve(t, rules(`${redis.url}/1`, 'limit: 100', ', onFailure: deny'));
+  await service.logged(/^Connected to Redis/);
+  await redis.call('ACL', 'SETUSER', 'default', '-select');
+  await redis.call('CLIENT', 'KILL', 'TYPE', 'normal');
+  await until(() => service.logs.some(({ error }) => /NOPERM/.test(error)));
+  assert.deepEqual(await statuses(3, () => service.check()), [503, 503, 503]);
+
+  await redis.call('ACL', 'SETUSER', 'default', '+select');
+  await until(async () => (await service.check()).status === 200);
+  assert.deepEqual((await redis.call('INFO', 'keyspace')).match(/^db\d+/gm), ['db1']);
 });
 
 test('leaves a connection that has gone silent, with the URL from the environment alone', { skip }, async (t) => {
