@@ -3,6 +3,7 @@
 import type { Decision } from '../core/decision.js';
 import { invalidOption, show } from '../core/errors.js';
 import type { PolicyInfo } from '../core/types.js';
+import { barePolicies, MAX_INTEGER, namedPolicies } from './policy-field.js';
 import { distinctNames, retryAfterSeconds, stateOf } from './report.js';
 
 /** `'draft-8'` is the form of drafts 8 to 11, and `'legacy'` is `X-RateLimit-*`. */
@@ -11,11 +12,11 @@ export type HeaderDialect = 'draft-8' | 'draft-12' | 'draft-7' | 'draft-6' | 'le
 export type HeadersOption = HeaderDialect | readonly HeaderDialect[] | boolean;
 
 const DIALECTS: readonly HeaderDialect[] = ['draft-8', 'draft-12', 'draft-7', 'draft-6', 'legacy'];
-/** A structured field's integer has at most 15 digits. */
-const MAX_INTEGER = 999_999_999_999_999;
 
 /** The text that stays the same from one response to the next. */
-interface Plan {
+interface Template {
+  /** What it was made for. A limiter replaces its array of policies when one changes. */
+  readonly source: readonly PolicyInfo[];
   /** An unlimited policy has nothing to report, and is left out. */
   readonly policies: readonly PolicyInfo[];
   /** Each policy's member of `RateLimit`, up to its first number. */
@@ -29,8 +30,9 @@ export class LimitHeaders {
   readonly #draft: HeaderDialect | undefined;
   readonly #legacy: boolean;
   readonly #listed: boolean;
-  /** A limiter replaces its array of policies when one changes. */
-  readonly #plans: WeakMap<readonly PolicyInfo[], Plan> = new WeakMap();
+  readonly #templates: WeakMap<readonly PolicyInfo[], Template> = new WeakMap();
+  /** Nearly always the one that is wanted, and quicker to reach. */
+  #last: Template | undefined = undefined;
 
   constructor(option: HeadersOption = true) {
     const dialects = dialectsOption(option);
@@ -42,59 +44,82 @@ export class LimitHeaders {
 
   /** A new array of names and values in turn, as `writeHead` takes it. A refusal's has `Retry-After`. */
   of(policies: readonly PolicyInfo[], decision: Decision): string[] {
-    const plan = this.#plans.get(policies) ?? this.#plan(policies);
-    // Without an answer from Redis there is no state to report.
-    const silent = plan.policies.length === 0 || decision.reason === 'unavailable';
-    const fields =
-      this.#listed && !silent ? ['ratelimit-policy', plan.policyField, 'ratelimit', this.#list(plan, decision)] : [];
-    if (!silent && (this.#legacy || !this.#listed)) this.#addTightest(fields, plan, decision);
+    if (this.#last?.source !== policies) this.#last = this.#templates.get(policies) ?? this.#template(policies);
+    const fields = this.#stateFields(this.#last, decision);
     const retryAfter = decision.allowed ? undefined : retryAfterSeconds(decision);
     if (retryAfter !== undefined) fields.push('retry-after', `${retryAfter}`);
     return fields;
   }
 
-  #list({ policies, openings }: Plan, decision: Decision): string {
+  #stateFields(template: Template, decision: Decision): string[] {
+    // Without an answer from Redis there is no state to report.
+    if (template.policies.length === 0 || decision.reason === 'unavailable') return [];
+    if (this.#draft === undefined) return this.#legacyFields(template, decision);
+    const fields = this.#listed ? this.#listFields(template, decision) : this.#singleFields(template, decision);
+    return this.#legacy ? fields.concat(this.#legacyFields(template, decision)) : fields;
+  }
+
+  /** Drafts 8 to 12 list the state of every policy. */
+  #listFields({ policies, openings, policyField }: Template, decision: Decision): string[] {
     const time = this.#draft === 'draft-12' ? ';w=' : ';t=';
     let field = '';
     for (let i = 0; i < policies.length; i++) {
       const state = stateOf(decision, policies[i]);
-      field += `${openings[i]}${Math.min(state.remaining, MAX_INTEGER)}`;
+      field += openings[i] + integer(state.remaining);
       const seconds = state.allowed ? resetSeconds(state) : retryAfterSeconds(state);
-      if (seconds !== undefined && policies[i].algorithm !== 'in-flight') field += `${time}${seconds}`;
+      if (seconds !== undefined && policies[i].algorithm !== 'in-flight') field += time + integer(seconds);
     }
-    return field;
+    return ['ratelimit-policy', policyField, 'ratelimit', field];
   }
 
-  /** The dialects that have room for one policy's state. */
-  #addTightest(fields: string[], { policies, policyField }: Plan, decision: Decision): void {
-    let state = stateOf(decision, policies[0]);
-    for (let i = 1; i < policies.length; i++) state = tighter(state, stateOf(decision, policies[i]));
-    const limit = `${Math.min(state.limit, MAX_INTEGER)}`;
-    const remaining = `${Math.min(state.remaining, MAX_INTEGER)}`;
-    const reset = (decision.allowed ? undefined : retryAfterSeconds(decision)) ?? resetSeconds(state);
-    if (!this.#listed && policyField !== '') fields.push('ratelimit-policy', policyField);
-    if (this.#draft === 'draft-7') fields.push('ratelimit', `limit=${limit}, remaining=${remaining}, reset=${reset}`);
-    if (this.#draft === 'draft-6') {
-      fields.push('ratelimit-limit', limit, 'ratelimit-remaining', remaining, 'ratelimit-reset', `${reset}`);
-    }
-    if (this.#legacy) {
-      const waitMs =
-        decision.allowed || decision.retryAfterMs === Infinity ? state.resetAfterMs : decision.retryAfterMs;
-      const resetAt = `${Math.ceil((Date.now() + waitMs) / 1000)}`;
-      fields.push('x-ratelimit-limit', limit, 'x-ratelimit-remaining', remaining, 'x-ratelimit-reset', resetAt);
-    }
+  /** Drafts 6 and 7 have room for one policy's state. */
+  #singleFields({ policies, policyField }: Template, decision: Decision): string[] {
+    const state = tightest(policies, decision);
+    const limit = integer(state.limit);
+    const remaining = integer(state.remaining);
+    const reset = integer((decision.allowed ? undefined : retryAfterSeconds(decision)) ?? resetSeconds(state));
+    const fields =
+      this.#draft === 'draft-7'
+        ? ['ratelimit-policy', policyField, 'ratelimit', `limit=${limit}, remaining=${remaining}, reset=${reset}`]
+        : [
+            'ratelimit-policy',
+            policyField,
+            'ratelimit-limit',
+            limit,
+            'ratelimit-remaining',
+            remaining,
+            'ratelimit-reset',
+            reset,
+          ];
+    // These drafts cannot name an in-flight limit.
+    return policyField === '' ? fields.slice(2) : fields;
   }
 
-  #plan(all: readonly PolicyInfo[]): Plan {
-    const policies = this.enabled ? all.filter((policy) => policy.limit !== Infinity) : [];
+  #legacyFields({ policies }: Template, decision: Decision): string[] {
+    const state = tightest(policies, decision);
+    const waitMs = decision.allowed || decision.retryAfterMs === Infinity ? state.resetAfterMs : decision.retryAfterMs;
+    const limit = integer(state.limit);
+    const resetAt = integer(Math.ceil((Date.now() + waitMs) / 1000));
+    return [
+      'x-ratelimit-limit',
+      limit,
+      'x-ratelimit-remaining',
+      integer(state.remaining),
+      'x-ratelimit-reset',
+      resetAt,
+    ];
+  }
+
+  #template(source: readonly PolicyInfo[]): Template {
+    const policies = this.enabled ? source.filter((policy) => policy.limit !== Infinity) : [];
     // For printable ASCII, which names are, a JSON string is also a structured field's string.
     const names = distinctNames(policies).map((name) => JSON.stringify(name));
     const available = this.#draft === 'draft-12' ? 'a' : 'r';
     const openings = names.map((name, i) => `${i === 0 ? '' : ', '}${name};${available}=`);
-    const members = this.#listed ? policies.map((policy, i) => namedPolicy(names[i], policy)) : barePolicies(policies);
-    const plan = { policies, openings, policyField: this.#draft === undefined ? '' : members.join(', ') };
-    this.#plans.set(all, plan);
-    return plan;
+    const policyField = this.#listed ? namedPolicies(policies, names) : barePolicies(policies);
+    const template = { source, policies, openings, policyField };
+    this.#templates.set(source, template);
+    return template;
   }
 }
 
@@ -112,7 +137,17 @@ function dialectsOption(option: HeadersOption): readonly HeaderDialect[] {
 }
 
 function resetSeconds({ resetAfterMs }: Decision): number {
-  return Math.min(Math.ceil(resetAfterMs / 1000), MAX_INTEGER);
+  return Math.ceil(resetAfterMs / 1000);
+}
+
+function integer(value: number): string {
+  return `${Math.min(value, MAX_INTEGER)}`;
+}
+
+function tightest(policies: readonly PolicyInfo[], decision: Decision): Decision {
+  let state = stateOf(decision, policies[0]);
+  for (let i = 1; i < policies.length; i++) state = tighter(state, stateOf(decision, policies[i]));
+  return state;
 }
 
 /** The state with the longer wait, or else the less remaining, or else the later reset. */
@@ -120,29 +155,4 @@ function tighter(a: Decision, b: Decision): Decision {
   if (a.retryAfterMs !== b.retryAfterMs) return a.retryAfterMs > b.retryAfterMs ? a : b;
   if (a.remaining !== b.remaining) return a.remaining < b.remaining ? a : b;
   return a.resetAfterMs >= b.resetAfterMs ? a : b;
-}
-
-/** Windows are whole seconds in these fields, so 5 per 100 ms is told as 50 per second. */
-function quotaAndWindow({ limit, windowMs }: PolicyInfo): [number, number] {
-  const seconds = Math.ceil(windowMs / 1000);
-  const quota = windowMs % 1000 === 0 ? limit : Math.floor((limit * seconds * 1000) / windowMs);
-  return [Math.min(quota, MAX_INTEGER), seconds];
-}
-
-function namedPolicy(name: string, policy: PolicyInfo): string {
-  if (policy.algorithm === 'in-flight')
-    return `${name};q=${Math.min(policy.limit, MAX_INTEGER)};qu="concurrent-requests"`;
-  const [quota, seconds] = quotaAndWindow(policy);
-  return `${name};q=${quota};w=${seconds}`;
-}
-
-/** Drafts 6 and 7 need a window for each policy, and allow each quota once: the one over the longest window stays. */
-function barePolicies(policies: readonly PolicyInfo[]): string[] {
-  const windows = new Map<number, number>();
-  for (const policy of policies) {
-    if (policy.algorithm === 'in-flight') continue;
-    const [quota, seconds] = quotaAndWindow(policy);
-    windows.set(quota, Math.max(seconds, windows.get(quota) ?? 0));
-  }
-  return [...windows].map(([quota, seconds]) => `${quota};w=${seconds}`);
 }
