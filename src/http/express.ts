@@ -4,7 +4,7 @@ import { Guard, type Refusal } from './guard.js';
 import { nodeAnswer } from './node-answer.js';
 import { nodeHost } from './node-exchange.js';
 import type { LimiterChoice, RequestOptions } from './options.js';
-import { plainPath } from './request.js';
+import { plainPath } from './plain-path.js';
 
 export * from './common.js';
 

@@ -67,9 +67,13 @@ export class Guard<R extends object> {
     const limiter = limiterOption(options);
     const { key, cost = 1 } = options;
     if (typeof limiter !== 'function' && limiter.backend !== 'redis') warnInClusterWorker();
-    // The usual set-up calls no function of the user's, and so needs none of the arrays and closures below.
-    if (typeof limiter !== 'function' && key === undefined && typeof cost === 'number') {
-      return (request) => this.#charge(request, limiter, identity.address(request), cost);
+    // The usual set-ups ask the user for a key at most, and so need none of the arrays below.
+    if (typeof limiter !== 'function' && typeof cost === 'number') {
+      if (key === undefined) return (request) => this.#charge(request, limiter, identity.address(request), cost);
+      return (request) =>
+        after(key(request, identity.facts(request)), (value) =>
+          this.#charge(request, limiter, identity.key(request, value), cost),
+        );
     }
     const questions: ((request: R) => unknown)[] = [
       typeof limiter === 'function' ? limiter : () => limiter,

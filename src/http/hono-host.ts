@@ -3,7 +3,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Context } from 'hono';
 import type { GetConnInfo } from 'hono/conninfo';
 import { isClosed } from './node-exchange.js';
-import { type Host, plainPath } from './request.js';
+import { plainPath } from './plain-path.js';
+import type { Host } from './request.js';
 
 interface Bindings {
   /** Node.js. An upgrade to WebSocket has no `outgoing`. */

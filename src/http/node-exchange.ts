@@ -1,7 +1,8 @@
 // Node's own request and response, which lie under Express, Fastify, Koa, and Hono on Node. Only types are imported.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { type Host, plainPath } from './request.js';
+import { plainPath } from './plain-path.js';
+import type { Host } from './request.js';
 
 /** `raw` finds Node's request in the framework's, and `pattern` the matched route. */
 export function nodeHost<R>(

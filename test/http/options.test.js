@@ -3,8 +3,8 @@ import { createHash } from 'node:crypto';
 import { test } from 'node:test';
 import { createLimiter } from 'rateshield';
 import { byAll, byHeader, bySecret, byUser } from 'rateshield/node';
-import { fitKey } from '#internal/http/digest.js';
-import { plainPath } from '#internal/http/request.js';
+import { digest, fitKey } from '#internal/http/digest.js';
+import { plainPath } from '#internal/http/plain-path.js';
 import { HOSTS } from './hosts.js';
 
 test('bad options are refused at set-up, by name', () => {
@@ -58,6 +58,15 @@ test('an oversized key becomes the start of its SHA-256', () => {
     [100, 99, 8].map((most) => fitKey(key, most)),
     [key, hash.slice(0, 32), hash.slice(0, 8)],
   );
+});
+
+test('a digest is the start of the SHA-256, whatever the length and whatever came before', () => {
+  for (const unit of ['a', 'é', '€', '😀', '\ud800']) {
+    for (const count of [3073, 1025, 1024, 513, 512, 64, 55, 1, 0]) {
+      const text = unit.repeat(count);
+      assert.equal(digest(text), createHash('sha256').update(text).digest('hex').slice(0, 32));
+    }
+  }
 });
 
 test('spellings of a path agree', () => {
