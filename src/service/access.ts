@@ -15,7 +15,7 @@ export class Access {
 
   constructor(token: string | undefined) {
     if (token !== undefined && !/^[!-~]{16,}$/.test(token)) {
-      throw refusal('RATESHIELD_TOKEN needs 16 or more ASCII characters and no spaces. Try "openssl rand -hex 16".');
+      throw badSetting('RATESHIELD_TOKEN needs 16 or more ASCII characters and no spaces. Try "openssl rand -hex 16".');
     }
     this.#token = token === undefined ? undefined : sha256(token);
   }
@@ -23,9 +23,9 @@ export class Access {
   /** The address to listen on for `host`. Off loopback, only with a token. */
   async addressOf(host: string, flag: string): Promise<string> {
     const found = host === '' ? undefined : await lookup(host).catch(() => undefined);
-    if (found === undefined) throw refusal(`${flag} ${show(host)} is not known. Use an address, such as 127.0.0.1.`);
+    if (found === undefined) throw badSetting(`${flag} ${show(host)} is not known. Use an address, such as 127.0.0.1.`);
     if (this.#token !== undefined || isLoopback(found.address)) return found.address;
-    throw refusal(`${flag} ${show(host)} is off loopback, which needs a token. Set RATESHIELD_TOKEN.`);
+    throw badSetting(`${flag} ${show(host)} is off loopback, which needs a token. Set RATESHIELD_TOKEN.`);
   }
 
   guard(method: Route['method'], handle: Route['handle']): Route {
@@ -71,6 +71,6 @@ function sha256(text: string): Buffer {
   return createHash('sha256').update(text).digest();
 }
 
-function refusal(message: string): RateShieldError {
+function badSetting(message: string): RateShieldError {
   return new RateShieldError('RATESHIELD_INVALID_OPTION', message);
 }

@@ -17,7 +17,7 @@ export class ForwardAuth implements Route {
   readonly method: 'GET' = 'GET';
   readonly #state: State;
   readonly #log: Logger;
-  #warned: boolean = false;
+  #warnedOfPeer: boolean = false;
   #warnedOfUri: boolean = false;
 
   constructor(state: State, log: Logger) {
@@ -25,7 +25,7 @@ export class ForwardAuth implements Route {
     this.#log = log;
   }
 
-  /** Makes no promise when the limits are in memory. */
+  /** When the limits are in memory, it answers before it returns. */
   handle(request: IncomingMessage, response: ServerResponse): void | Promise<void> {
     const { ruleSet, addresses } = this.#state;
     const peer = request.socket.remoteAddress;
@@ -39,14 +39,14 @@ export class ForwardAuth implements Route {
     );
     const address = addresses.clientKey(peer, forwarded['x-forwarded-for']) as string;
     const key = plan.keyOf(address, (name) => keyFromHeader(request, name));
-    const decision = (plan.lone ?? plan.gate)?.check(key);
+    const decision = plan.quickest?.check(key);
     if (decision instanceof Promise) return decision.then((settled) => this.#answer(response, plan, key, settled));
     return this.#answer(response, plan, key, decision);
   }
 
   #answer(response: ServerResponse, plan: Plan, key: string, decision: Decision | undefined): void | Promise<void> {
     const { tally, headers } = this.#state;
-    const policies = (plan.lone ?? plan.gate)?.policies ?? [];
+    const policies = plan.quickest?.policies ?? [];
     const fields = decision === undefined ? [] : headers.of(policies, decision);
     if (decision === undefined || decision.allowed) {
       tally.allowed++;
@@ -68,7 +68,7 @@ export class ForwardAuth implements Route {
   }
 
   #countRefusal(plan: Plan, key: string, decision: Decision): void {
-    const limit = this.#state.ruleSet.limits.get((decision.limitedBy ?? plan.lone?.name) as string);
+    const limit = this.#state.ruleSet.limits.get((decision.limitedBy ?? plan.quickest?.name) as string);
     if (limit !== undefined) this.#state.tally.countRefusal(limit.name, plan.partOf(key, limit.key), decision);
   }
 
@@ -83,8 +83,8 @@ export class ForwardAuth implements Route {
 
   /** A caller that is not a trusted gateway is itself the client, and chooses neither its key nor its rule. */
   #distrust({ headers }: IncomingMessage, peer: string): Forwarded {
-    if (!this.#warned && (headers['x-forwarded-for'] ?? headers['x-forwarded-uri']) !== undefined) {
-      this.#warned = true;
+    if (!this.#warnedOfPeer && (headers['x-forwarded-for'] ?? headers['x-forwarded-uri']) !== undefined) {
+      this.#warnedOfPeer = true;
       this.#log.warn({ peer }, 'Ignoring X-Forwarded-* headers. If this peer is your gateway, add it to trustProxy');
     }
     return {};

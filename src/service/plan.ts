@@ -16,8 +16,8 @@ export interface Limit<L extends AnyLimiter = AnyLimiter> extends LimitSpec {
 export class Plan<L extends AnyLimiter = AnyLimiter, G extends AnyGate = AnyGate> {
   /** The limits that can refuse, all or nothing. Undefined if there are none. */
   readonly gate: G | undefined;
-  /** The one limiter behind `gate`, if it takes the same key and cost. Asking it is quicker, and sets no `limitedBy`. */
-  readonly lone: L | undefined;
+  /** `gate`, or the one limiter behind it if that takes the same key and cost: it is quicker, but sets no `limitedBy`. */
+  readonly quickest: L | G | undefined;
   /** A gate of one for each shadow limit. */
   readonly shadows: readonly G[];
   readonly #headers: readonly string[];
@@ -34,7 +34,7 @@ export class Plan<L extends AnyLimiter = AnyLimiter, G extends AnyGate = AnyGate
     this.gate = enforced.length === 0 ? undefined : gateOf(enforced);
     const [first] = enforced;
     const plain = enforced.length === 1 && this.#memberKey(first.key) === undefined && costs.get(first) === 1;
-    this.lone = plain ? first.limiter : undefined;
+    this.quickest = plain ? first.limiter : this.gate;
     this.shadows = limits.filter(({ shadow }) => shadow).map((limit) => gateOf([limit]));
   }
 
