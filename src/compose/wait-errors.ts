@@ -1,18 +1,4 @@
-import { checkCost, checkOptionNames, checkSignal } from '../core/checks.js';
-import { invalidOption, RateShieldError } from '../core/errors.js';
-import type { WaitOptions } from '../core/types.js';
-
-/** Checks the options of one `wait`, and fills in their defaults. */
-export function waitSettings(options: WaitOptions): { cost: number; maxWaitMs: number; signal?: AbortSignal } {
-  checkOptionNames(options, ['cost', 'signal', 'maxWaitMs'], 'wait');
-  const { cost = 1, maxWaitMs = Number.POSITIVE_INFINITY, signal } = options;
-  if (signal !== undefined) checkSignal(signal);
-  checkCost(cost);
-  if (typeof maxWaitMs !== 'number' || !(maxWaitMs >= 0)) {
-    throw invalidOption('maxWaitMs', maxWaitMs, 'Use a number of milliseconds, 0 or more.');
-  }
-  return { cost, maxWaitMs, signal: signal ?? undefined };
-}
+import { RateShieldError } from '../core/errors.js';
 
 export function closedError(): RateShieldError {
   return new RateShieldError('RATESHIELD_CLOSED', 'The limiter is closed, so it serves no waiters.');

@@ -23,9 +23,9 @@ export class Waiter implements Guest {
   /** Its places in the room's heaps. */
   common: HeapNode<Waiter> | undefined = undefined;
   ready: HeapNode<Waiter> | undefined = undefined;
-  alarm: HeapNode<Waiter> | undefined = undefined;
+  retry: HeapNode<Waiter> | undefined = undefined;
   expiry: HeapNode<Waiter> | undefined = undefined;
-  /** When it expects to pass, which may be later than its alarm. */
+  /** When it expects to pass, which may be later than its next try. */
   due: number = 0;
   /** Whether its call to a remote door is under way. */
   trying: boolean = false;

@@ -4,19 +4,18 @@
 // stands in line (see lines.ts), and only the first of a line is timed or woken. A key's next waiter gets a new
 // ticket, so keys take turns at a shared member. Nothing is charged until a waiter is served, so leaving is free.
 import type { Clock } from '../core/clock.js';
-import { Heap } from '../core/heap.js';
 import type { QueueSettings } from '../core/settings.js';
-import { DENIAL_CAUSES, type DenialCause } from '../core/stats.js';
 import type { Key, WaitOptions } from '../core/types.js';
 import { AbortWatch } from './abort-watch.js';
-import { Alarm } from './alarm.js';
-import { type Ask, askAt, type Door, type Tried } from './door.js';
-import { leastWaitMs } from './least-wait.js';
+import { askAt, type Door, type Tried } from './door.js';
 import { Lines } from './lines.js';
 import type { Host, Lobby } from './lobby.js';
 import { Pauses } from './pauses.js';
+import { Timetable } from './timetable.js';
 import { inTurn, markReady, nextTicket } from './turns.js';
-import * as errors from './wait-errors.js';
+import { Vetting } from './vetting.js';
+import { closedError } from './wait-errors.js';
+import { waitSettings } from './wait-settings.js';
 import { KeyQueue, type Usher, Waiter } from './waiter.js';
 
 /** What another thread or process gives back wakes nobody here, so the first in a line looks again this often. */
@@ -25,55 +24,61 @@ const REMOTE_RECHECK_MS = 100;
 export class WaitingRoom<P> implements Host, Usher {
   size: number = 0;
   closed: boolean = false;
-  /** Rejected waits, in the order of `DENIAL_CAUSES`. */
-  readonly denied: Float64Array = new Float64Array(DENIAL_CAUSES.length);
 
   private readonly queues: Map<Key, KeyQueue> = new Map();
   private readonly lines: Lines;
-  private readonly alarms: Heap<Waiter> = new Heap();
-  private readonly expiries: Heap<Waiter> = new Heap();
   private readonly pauses: Pauses = new Pauses();
-  private readonly alarm: Alarm;
+  private readonly timetable: Timetable;
+  private readonly vetting: Vetting;
   private readonly aborts: AbortWatch<Waiter>;
 
   constructor(
     private readonly door: Door<P>,
-    private readonly settings: QueueSettings,
+    settings: QueueSettings,
     clock: Clock | undefined,
   ) {
     this.lines = new Lines(door.seats);
-    this.alarm = new Alarm(clock, () => this.ring());
+    this.timetable = new Timetable(clock, () => this.ring());
+    this.vetting = new Vetting(door.seats, settings, this.lines, this.timetable);
     this.aborts = new AbortWatch((waiters, reason) => this.rejectEach(waiters, () => reason));
+  }
+
+  /** Rejected waits, in the order of `DENIAL_CAUSES`. */
+  get denied(): Float64Array {
+    return this.vetting.denied;
   }
 
   wait(key: Key, options: WaitOptions): Promise<P> {
     return new Promise<P>((resolve, reject) => {
-      const { cost, maxWaitMs, signal } = errors.waitSettings(options);
-      if (this.closed || this.door.seats.some((seat) => seat.member.lobby.closed)) throw errors.closedError();
-      const ask = askAt(this.door, key, cost);
-      const queue = this.queues.get(key) ?? new KeyQueue(ask);
+      const { door, vetting } = this;
+      const { cost, maxWaitMs, signal } = waitSettings(options);
+      if (this.closed || door.seats.some((seat) => seat.member.lobby.closed)) throw closedError();
+      const ask = askAt(door, key, cost);
       const deadline =
-        maxWaitMs === Number.POSITIVE_INFINITY ? maxWaitMs : this.alarm.now() + Math.round(maxWaitMs * 1000);
-      const waiter = new Waiter(this, ask, queue, deadline, signal, resolve, reject);
-      const isHead = queue.size === 0;
-      const triesNow = isHead && this.pausedFor(key) <= 0;
-      const remote = this.door.undo !== undefined;
-      if (isHead) waiter.ticket = nextTicket();
+        maxWaitMs === Number.POSITIVE_INFINITY ? maxWaitMs : this.timetable.now() + Math.round(maxWaitMs * 1000);
+      const queue = this.queues.get(key);
+      const ticket = queue === undefined ? nextTicket() : 0;
+      const pausedMs = this.pausedFor(key);
+      const triesNow = queue === undefined && pausedMs <= 0;
+      const remote = door.undo !== undefined;
       // A call that passes at once never touches the queues.
-      const permit = triesNow && !remote ? this.door.attempt(ask, waiter.ticket) : undefined;
+      const permit = triesNow && !remote ? door.attempt(ask, ticket) : undefined;
       if (permit !== undefined) return resolve(permit as P);
-      this.door.peek(ask);
-      this.checkPossible(ask);
-      if (!(triesNow && remote)) this.checkProspects(waiter);
-      this.checkRoom(queue);
-      this.seat(waiter);
-      if (isHead) this.wake(waiter);
+
+      const waiter = new Waiter(this, ask, queue ?? new KeyQueue(ask), deadline, signal, resolve, reject);
+      waiter.ticket = ticket;
+      door.peek(ask);
+      vetting.checkPossible(ask);
+      if (!(triesNow && remote)) vetting.checkProspects(waiter, pausedMs);
+      vetting.checkRoom(this.size, waiter.queue);
+      this.enqueue(waiter);
+      if (queue === undefined) this.wake(waiter);
     });
   }
 
   /** Holds back the key's waiters, present and future, for `ms`. */
   pause(key: Key, ms: number): void {
-    const now = this.alarm.now();
+    const now = this.timetable.now();
     this.pauses.add(key, now + ms * 1000, now);
     this.queues.get(key)?.head?.wake();
   }
@@ -89,9 +94,9 @@ export class WaitingRoom<P> implements Host, Usher {
       if (waiter.signal?.aborted) throw waiter.signal.reason;
       const pausedMs = this.pausedFor(waiter.ask.key);
       if (pausedMs > 0) {
-        this.leaveLines(waiter);
-        this.checkDeadline(waiter, pausedMs);
-        this.setAlarm(waiter, pausedMs, pausedMs);
+        this.lines.leave(waiter);
+        this.vetting.checkDeadline(waiter, pausedMs);
+        this.timetable.setRetry(waiter, pausedMs);
         return;
       }
       const answer = this.door.attempt(waiter.ask, waiter.ticket);
@@ -108,13 +113,13 @@ export class WaitingRoom<P> implements Host, Usher {
   }
 
   dueInMs(waiter: Waiter): number {
-    return Math.max(0, Math.ceil((waiter.due - this.alarm.now()) / 1000));
+    return Math.max(0, Math.ceil((waiter.due - this.timetable.now()) / 1000));
   }
 
   reconsider(): void {
     inTurn(() => {
       for (const waiter of this.all()) {
-        const error = this.tooCostly(waiter.ask);
+        const error = this.vetting.tooCostly(waiter.ask);
         if (error !== undefined) this.rejectEach([waiter], () => error);
         else if (waiter.queue.head === waiter) markReady(waiter);
       }
@@ -122,7 +127,7 @@ export class WaitingRoom<P> implements Host, Usher {
   }
 
   rejectAll(): void {
-    this.rejectEach(this.all(), errors.closedError);
+    this.rejectEach(this.all(), closedError);
   }
 
   private follow(waiter: Waiter, answer: Promise<Tried<P>>): void {
@@ -163,97 +168,29 @@ export class WaitingRoom<P> implements Host, Usher {
     });
   }
 
-  private denial(cause: DenialCause, error: Error): Error {
-    this.denied[DENIAL_CAUSES.indexOf(cause)]++;
-    return error;
-  }
-
   private pausedFor(key: Key): number {
     const end = this.pauses.endFor(key);
-    return end === 0 ? 0 : Math.ceil((end - this.alarm.now()) / 1000);
+    return end === 0 ? 0 : Math.ceil((end - this.timetable.now()) / 1000);
   }
 
-  private checkRoom(queue: KeyQueue): void {
-    const { maxWaiters, maxWaitersPerKey } = this.settings;
-    if (this.size >= maxWaiters) throw this.denial('queue-full', errors.queueFullError('maxWaiters', maxWaiters));
-    if (queue.size < maxWaitersPerKey) return;
-    throw this.denial('queue-full', errors.queueFullError('maxWaitersPerKey', maxWaitersPerKey));
-  }
-
-  /** Throws if a newcomer cannot be served in time behind those already waiting, going by the seats' states. */
-  private checkProspects(waiter: Waiter): void {
-    const { ask, queue } = waiter;
-    if (waiter.deadline === Number.POSITIVE_INFINITY) return;
-    let waitMs = Math.max(1, this.pausedFor(ask.key));
-    const firstMs = queue.head?.dueInMs() ?? 0;
-    this.door.seats.forEach(({ member, state }, index) => {
-      const total = this.lines.backlog(waiter, index) + ask.costs[index];
-      const headIsFirst = queue.head !== undefined && member.lobby.first(ask.keys[index]) === queue.head;
-      waitMs = Math.max(waitMs, state.retryAfterMs, leastWaitMs(member.info, state, total, headIsFirst ? firstMs : 0));
-    });
-    this.checkDeadline(waiter, waitMs);
-  }
-
-  /** Throws if no amount of waiting would help, going by the seats' states. */
-  private checkPossible(ask: Ask): void {
-    const unknown = this.door.seats.find((seat) => seat.state.reason === 'unknown-key');
-    const error = unknown ? this.denial('unknown-key', errors.unknownKeyError(unknown.name)) : this.tooCostly(ask);
-    if (error !== undefined) throw error;
-  }
-
-  private tooCostly({ costs }: Ask): Error | undefined {
-    const index = this.door.seats.findIndex(({ member }, seat) => costs[seat] > member.info.burst);
-    if (index < 0) return undefined;
-    const { name, member } = this.door.seats[index];
-    return this.denial('cost-too-high', errors.costTooHighError(name, costs[index], member.info.burst));
-  }
-
-  /** `waitMs` is rounded up, so the true wait may be almost 1 ms less. */
-  private checkDeadline({ deadline }: Waiter, waitMs: number): void {
-    if (deadline === Number.POSITIVE_INFINITY || this.alarm.now() + (waitMs - 1) * 1000 < deadline) return;
-    throw this.denial('deadline', errors.deadlineError());
-  }
-
-  private seat(waiter: Waiter): void {
+  private enqueue(waiter: Waiter): void {
     if (this.size++ === 0) for (const { member } of this.door.seats) member.lobby.hosts.add(this);
     if (waiter.queue.size === 0) this.queues.set(waiter.ask.key, waiter.queue);
     waiter.queue.add(waiter);
     if (waiter.signal !== undefined) this.aborts.add(waiter.signal, waiter);
-    if (waiter.deadline < Number.POSITIVE_INFINITY) waiter.expiry = this.expiries.push(waiter, waiter.deadline);
-    // Set even with nothing to time, so that a wait for an in-flight slot keeps the process alive too.
-    this.alarm.ringBy(Math.min(waiter.deadline, Number.MAX_SAFE_INTEGER));
+    this.timetable.add(waiter);
   }
 
   /** Puts a head that was just refused into the line that it must wait in. */
   private park(waiter: Waiter): void {
-    const { seats } = this.door;
-    this.checkPossible(waiter.ask);
-    this.checkDeadline(waiter, Math.max(...seats.map((seat) => seat.state.retryAfterMs)));
-    this.clearAlarm(waiter);
+    this.vetting.checkRefused(waiter);
+    this.timetable.clearRetry(waiter);
     const blocking = this.lines.place(waiter);
     if (blocking === undefined) return;
     const { member, state } = blocking;
     const dueMs = state.retryAfterMs;
-    if (member.backend !== 'memory') this.setAlarm(waiter, dueMs, Math.min(dueMs, REMOTE_RECHECK_MS));
-    else if (member.info.algorithm !== 'in-flight') this.setAlarm(waiter, dueMs, dueMs);
-  }
-
-  private leaveLines(waiter: Waiter): void {
-    this.lines.leave(waiter);
-    this.clearAlarm(waiter);
-  }
-
-  private setAlarm(waiter: Waiter, dueMs: number, alarmMs: number): void {
-    const now = this.alarm.now();
-    waiter.due = now + dueMs * 1000;
-    waiter.alarm = this.alarms.push(waiter, now + alarmMs * 1000);
-    this.alarm.ringBy(waiter.alarm.priority);
-  }
-
-  private clearAlarm(waiter: Waiter): void {
-    if (waiter.alarm !== undefined) this.alarms.remove(waiter.alarm);
-    waiter.alarm = undefined;
-    waiter.due = 0;
+    if (member.backend !== 'memory') this.timetable.setRetry(waiter, dueMs, Math.min(dueMs, REMOTE_RECHECK_MS));
+    else if (member.info.algorithm !== 'in-flight') this.timetable.setRetry(waiter, dueMs);
   }
 
   /** Takes a waiter out of everything, and moves the others up. Must be called within `inTurn`. */
@@ -262,8 +199,8 @@ export class WaitingRoom<P> implements Host, Usher {
     const { queue } = waiter;
     const wasHead = queue.head === waiter;
     waiter.done = true;
-    this.leaveLines(waiter);
-    if (waiter.expiry !== undefined) this.expiries.remove(waiter.expiry);
+    this.lines.leave(waiter);
+    this.timetable.remove(waiter);
     if (waiter.signal !== undefined) this.aborts.remove(waiter.signal, waiter);
     queue.remove(waiter);
     if (queue.head === undefined) {
@@ -273,39 +210,35 @@ export class WaitingRoom<P> implements Host, Usher {
       markReady(queue.head);
     }
     if (--this.size > 0) return;
-    this.alarm.clear();
+    this.timetable.stop();
     for (const { member } of this.door.seats) member.lobby.hosts.delete(this);
   }
 
   private ring(): void {
     let now: number;
     try {
-      now = this.alarm.now();
+      now = this.timetable.now();
     } catch (error) {
       this.rejectEach(this.all(), () => error);
       return;
     }
     // Serve first: a waiter that is due at the very moment of its deadline has made it.
+    const { timetable } = this;
     inTurn(() => {
-      for (let node = this.alarms.first; node !== undefined && node.priority <= now; node = this.alarms.first) {
-        this.clearAlarm(node.item);
-        markReady(node.item);
-      }
+      for (let due = timetable.takeRetry(now); due !== undefined; due = timetable.takeRetry(now)) markReady(due);
     });
-    for (let node = this.expiries.first; node !== undefined && node.priority <= now; node = this.expiries.first) {
-      const waiter = node.item;
-      // Alarms are rounded up, and another room's may be about to ring, so it or those before it may fit already.
-      inTurn(() => {
-        for (const [index, { member }] of this.door.seats.entries()) member.lobby.first(waiter.ask.keys[index])?.wake();
-        if (waiter.queue.head === waiter) markReady(waiter);
-      });
-      this.expiries.remove(node);
-      // A call under way decides: if it is refused, `park` finds the deadline past.
-      if (!waiter.done && !waiter.trying)
-        this.rejectEach([waiter], () => this.denial('deadline', errors.deadlineError()));
-    }
-    const never = Number.MAX_SAFE_INTEGER;
-    const next = Math.min(this.alarms.first?.priority ?? never, this.expiries.first?.priority ?? never, never);
-    if (this.size > 0) this.alarm.ringBy(next);
+    for (let late = timetable.takeExpired(now); late !== undefined; late = timetable.takeExpired(now))
+      this.expire(late);
+    if (this.size > 0) timetable.resume();
+  }
+
+  private expire(waiter: Waiter): void {
+    // Alarms are rounded up, and another room's may be about to ring, so it or those before it may fit already.
+    inTurn(() => {
+      for (const [index, { member }] of this.door.seats.entries()) member.lobby.first(waiter.ask.keys[index])?.wake();
+      if (waiter.queue.head === waiter) markReady(waiter);
+    });
+    // A call under way decides: if it is refused, `park` finds the deadline past.
+    if (!waiter.done && !waiter.trying) this.rejectEach([waiter], () => this.vetting.tooLate());
   }
 }

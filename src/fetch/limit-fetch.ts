@@ -1,5 +1,5 @@
 import { type HearsUpstream, UPSTREAM_REJECTED } from '../compose/upstream.js';
-import { waitSettings } from '../compose/wait-errors.js';
+import { waitSettings } from '../compose/wait-settings.js';
 import { checkKey, checkOptionNames, functionOption, wholeOption } from '../core/checks.js';
 import { MAX_DURATION_MS } from '../core/duration.js';
 import { invalid } from '../core/errors.js';

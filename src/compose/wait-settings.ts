@@ -1,0 +1,15 @@
+import { checkCost, checkOptionNames, checkSignal } from '../core/checks.js';
+import { invalidOption } from '../core/errors.js';
+import type { WaitOptions } from '../core/types.js';
+
+/** Checks the options of one `wait`, and fills in their defaults. */
+export function waitSettings(options: WaitOptions): { cost: number; maxWaitMs: number; signal?: AbortSignal } {
+  checkOptionNames(options, ['cost', 'signal', 'maxWaitMs'], 'wait');
+  const { cost = 1, maxWaitMs = Number.POSITIVE_INFINITY, signal } = options;
+  if (signal !== undefined) checkSignal(signal);
+  checkCost(cost);
+  if (typeof maxWaitMs !== 'number' || !(maxWaitMs >= 0)) {
+    throw invalidOption('maxWaitMs', maxWaitMs, 'Use a number of milliseconds, 0 or more.');
+  }
+  return { cost, maxWaitMs, signal: signal ?? undefined };
+}
