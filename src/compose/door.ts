@@ -14,7 +14,7 @@ export interface Ask {
 /** A member, as far as waiting is concerned. */
 export interface Waitable {
   readonly backend: 'memory' | 'shared' | 'redis';
-  readonly settings: { readonly maxKeyLength: number };
+  readonly settings: { readonly maxKeyLength: number; readonly knownKey?: unknown };
   readonly info: PolicyInfo;
   readonly lobby: Lobby;
 }

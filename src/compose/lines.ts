@@ -26,28 +26,30 @@ export class Lines {
   /** Places a head by the refusal in the seats' states. Returns the blocking seat if it is first in line there. */
   place(waiter: Waiter): Seat<Waitable> | undefined {
     const { seats } = this;
-    const blocking = seats.filter((seat) => !seat.state.allowed).reduce((a, b) => (blocksMore(b, a) ? b : a));
+    const { places } = waiter.queue;
+    const blocking = blockingSeat(seats);
     if (!blocking.common) this.leaveCommon(waiter);
     else if (waiter.common === undefined) this.joinCommon(waiter);
     const inFront = !blocking.common || this.common.first === waiter.common;
     const dueMs = blocking.common && blocking.state.reason === 'rate-limited' ? blocking.state.retryAfterMs : undefined;
 
     let first = false;
-    seats.forEach((seat, index) => {
+    for (let index = 0; index < seats.length; index++) {
+      const seat = seats[index];
       const { lobby } = seat.member;
       const cost = waiter.ask.costs[index];
       const atRisk = dueMs !== undefined && cost > 0 && dueMs <= recoveryMs(seat, cost);
       const stands = (seat.own && cost > 0) || (inFront && (seat === blocking || atRisk));
       const key = seat.state.reason === 'table-full' ? NO_ROOM : seat.lineKey(waiter.ask.keys[index]);
-      if (!stands || waiter.places[index]?.key !== key) this.leaveMember(waiter, index);
-      if (stands) waiter.places[index] ??= { key, node: lobby.join(key, waiter) };
+      if (!stands || places[index]?.key !== key) this.leaveMember(waiter, index);
+      if (stands) places[index] ??= { key, node: lobby.join(key, waiter) };
       if (seat === blocking) first = inFront && lobby.first(key) === waiter;
-    });
+    }
     return first ? blocking : undefined;
   }
 
   leave(waiter: Waiter): void {
-    for (let index = 0; index < waiter.places.length; index++) this.leaveMember(waiter, index);
+    for (let index = 0; index < this.seats.length; index++) this.leaveMember(waiter, index);
     this.leaveCommon(waiter);
   }
 
@@ -76,12 +78,20 @@ export class Lines {
     for (let index = 0; index < ask.costs.length; index++) this.commonCosts[index] += sign * ask.costs[index];
   }
 
-  private leaveMember(waiter: Waiter, index: number): void {
-    const place = waiter.places[index];
+  private leaveMember({ queue: { places } }: Waiter, index: number): void {
+    const place = places[index];
     if (place === undefined) return;
-    waiter.places[index] = undefined;
+    places[index] = undefined;
     this.seats[index].member.lobby.leave(place.key, place.node)?.wake();
   }
+}
+
+function blockingSeat<S extends Seat>(seats: readonly S[]): S {
+  let blocking: S | undefined;
+  for (const seat of seats) {
+    if (!seat.state.allowed && (blocking === undefined || blocksMore(seat, blocking))) blocking = seat;
+  }
+  return blocking as S;
 }
 
 /** Of two refusing seats, the one that fewer keys share, and then the one with the longer wait. */

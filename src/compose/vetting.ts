@@ -20,6 +20,13 @@ export class Vetting {
     private readonly timetable: Timetable,
   ) {}
 
+  /** Whether the checks of a newcomer depend on the seats' states, which cost a whole decision to find. */
+  needsStates({ deadline }: Waiter): boolean {
+    return (
+      deadline < Number.POSITIVE_INFINITY || this.seats.some(({ member }) => member.settings.knownKey !== undefined)
+    );
+  }
+
   checkRoom(waiting: number, queue: KeyQueue): void {
     const { maxWaiters, maxWaitersPerKey } = this.settings;
     if (waiting >= maxWaiters) throw this.count('queue-full', errors.queueFullError('maxWaiters', maxWaiters));

@@ -18,8 +18,6 @@ export class Waiter implements Guest {
   ticket: number = 0;
   before: Waiter | undefined = undefined;
   after: Waiter | undefined = undefined;
-  /** Its places in the members' lobbies, by seat. */
-  readonly places: ({ readonly key: Key; readonly node: HeapNode<Guest> } | undefined)[] = [];
   /** Its places in the room's heaps. */
   common: HeapNode<Waiter> | undefined = undefined;
   ready: HeapNode<Waiter> | undefined = undefined;
@@ -58,12 +56,15 @@ export class Waiter implements Guest {
 export class KeyQueue {
   head: Waiter | undefined = undefined;
   size: number = 0;
+  /** The head's places in the members' lobbies, by seat. */
+  readonly places: ({ readonly key: Key; readonly node: HeapNode<Guest> } | undefined)[];
   private tail: Waiter | undefined = undefined;
   private readonly keys: readonly Key[];
   private readonly totals: number[];
 
   constructor({ keys }: Ask) {
     this.keys = keys;
+    this.places = keys.map(() => undefined);
     this.totals = keys.map(() => 0);
   }
 

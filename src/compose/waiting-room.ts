@@ -67,7 +67,7 @@ export class WaitingRoom<P> implements Host, Usher {
 
       const waiter = new Waiter(this, ask, queue ?? new KeyQueue(ask), deadline, signal, resolve, reject);
       waiter.ticket = ticket;
-      door.peek(ask);
+      if (vetting.needsStates(waiter)) door.peek(ask);
       vetting.checkPossible(ask);
       if (!(triesNow && remote)) vetting.checkProspects(waiter, pausedMs);
       vetting.checkRoom(this.size, waiter.queue);
@@ -199,7 +199,7 @@ export class WaitingRoom<P> implements Host, Usher {
     const { queue } = waiter;
     const wasHead = queue.head === waiter;
     waiter.done = true;
-    this.lines.leave(waiter);
+    if (wasHead) this.lines.leave(waiter);
     this.timetable.remove(waiter);
     if (waiter.signal !== undefined) this.aborts.remove(waiter.signal, waiter);
     queue.remove(waiter);
