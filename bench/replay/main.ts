@@ -18,6 +18,8 @@ const TARGET_RATIO = 3;
 const PROGRAM = fileURLToPath(new URL('../../../dist/esm/cli/main.js', import.meta.url));
 const BASELINE = fileURLToPath(new URL('./read-lines.js', import.meta.url));
 const REPLAY = [PROGRAM, 'replay', '--limit', '10', '--window', '1m', '--json'];
+/** V8 enlarges its young generation in a process's first seconds, whatever it keeps. This starts it at full size. */
+const FULL_YOUNG_GENERATION = ['--min-semi-space-size=16', '--max-semi-space-size=16'];
 const PRINT_PEAK = 'data:text/javascript,process.on("exit",()=>console.error(process.resourceUsage().maxRSS))';
 
 /** Runs a whole process, start-up included, and checks that it got through every line. */
@@ -66,6 +68,10 @@ if (only !== 'memory') {
 if (only !== 'speed') {
   for (const lines of [1_000_000, 3_000_000, 10_000_000]) {
     const { mb } = await run(REPLAY, lines, traffic('combined', lines));
-    console.log(`${lines / 1e6} million lines through a pipe: peak resident memory ${mb.toFixed(0)} MB`);
+    const fixed = await run([...FULL_YOUNG_GENERATION, ...REPLAY], lines, traffic('combined', lines));
+    console.log(
+      `${lines / 1e6} million lines through a pipe: peak resident memory ${mb.toFixed(0)} MB, ` +
+        `or ${fixed.mb.toFixed(0)} MB with V8's young generation at a fixed size`,
+    );
   }
 }

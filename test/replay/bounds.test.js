@@ -46,6 +46,21 @@ test('a flood of refused clients is not kept, and hides no heavy one', () => {
   assert.ok(kept.length <= MAX_CLIENTS);
   assert.equal(kept[0].key, 'heavy');
   assert.ok(kept[0].denied > 190 && kept[0].denied <= 200);
+  assert.equal(kept[0].last, 4 * MAX_CLIENTS - 1000);
+  // Thinning moves clients to other cells, and newcomers take over the old ones.
+  assert.ok(kept.slice(1).every(({ key, denied, first, last }) => denied === 1 && first === key && last === key));
+});
+
+test('the clients refused most come first, and among equals the earliest', () => {
+  const refusals = new Refusals();
+  for (const [time, key] of [...'abcbdcdd'].entries()) refusals.add(key, time);
+  const top = (count) =>
+    refusals
+      .top(count)
+      .map(({ key }) => key)
+      .join('');
+  assert.deepEqual([0, 1, 2, 9].map(top), ['', 'd', 'db', 'dbca']);
+  assert.deepEqual(refusals.top(1), [{ key: 'd', denied: 3, first: 4, last: 7 }]);
 });
 
 test('a timeline keeps each count in the step of its time, in at most 720 steps', () => {
