@@ -1,7 +1,7 @@
 import { invalid } from '../core/errors.js';
 import type { Described } from '../core/types.js';
 import { FAMILIES, readFamily } from './families.js';
-import { addSources, type MetricsOptions, type Sources } from './sources.js';
+import { addSources, type MetricsOptions, type Outlet, type Sources } from './sources.js';
 
 /** The part of OpenTelemetry's `Meter` that is used, so that nothing of that package is imported. */
 interface Meter {
@@ -24,17 +24,20 @@ export function registerOpenTelemetry(
   if (typeof meter?.createObservableCounter !== 'function') {
     throw invalid('RATESHIELD_INVALID_ARGUMENT', 'meter', meter, 'Pass a Meter first, from metrics.getMeter(name).');
   }
-  return addSources(sourcesOf.get(meter) ?? createInstruments(meter), limiters, options);
+  return addSources(outletOf(meter), limiters, options);
 }
 
-function createInstruments(meter: Meter): Sources {
-  const sources: Sources = new Map();
-  sourcesOf.set(meter, sources);
-  for (const family of FAMILIES) {
-    const create = family.type === 'counter' ? 'createObservableCounter' : 'createObservableGauge';
-    meter[create](`rateshield.${family.name}`, { description: family.help }).addCallback((result) => {
-      for (const { labels, value } of readFamily(family, sources)) result.observe(value, labels);
-    });
-  }
-  return sources;
+function outletOf(meter: Meter): Outlet {
+  return {
+    sources: sourcesOf.get(meter),
+    install(sources: Sources): void {
+      sourcesOf.set(meter, sources);
+      for (const family of FAMILIES) {
+        const create = family.type === 'counter' ? 'createObservableCounter' : 'createObservableGauge';
+        meter[create](`rateshield.${family.name}`, { description: family.help }).addCallback((result) => {
+          for (const { labels, value } of readFamily(family, sources)) result.observe(value, labels);
+        });
+      }
+    },
+  };
 }

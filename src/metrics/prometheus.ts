@@ -1,7 +1,7 @@
 import { invalid } from '../core/errors.js';
 import type { Described } from '../core/types.js';
 import { FAMILIES, type Family, readFamily, type Sample } from './families.js';
-import { addSources, type MetricsOptions, type Sources } from './sources.js';
+import { addSources, type MetricsOptions, type Outlet, type Sources } from './sources.js';
 
 /** The part of prom-client's `Registry` that is used, so that nothing of that package is imported. */
 interface Registry {
@@ -50,12 +50,21 @@ export function registerPrometheus(
   if (typeof registry?.registerMetric !== 'function') {
     throw invalid('RATESHIELD_INVALID_ARGUMENT', 'registry', registry, 'Pass a Registry from prom-client first.');
   }
-  // Kept in the registry, so that `registry.clear()` forgets them too.
-  const known = (registry.getSingleMetric(metricName(FAMILIES[0])) as ScrapedMetric | undefined)?.sources;
-  const sources: Sources = known ?? new Map();
-  const stop = addSources(sources, limiters, options);
-  if (known === undefined) {
-    for (const family of FAMILIES) registry.registerMetric(new ScrapedMetric(family, sources) as never);
-  }
-  return stop;
+  return addSources(outletOf(registry), limiters, options);
+}
+
+function outletOf(registry: Registry): Outlet {
+  return {
+    // Kept in the registry, so that `registry.clear()` forgets them too.
+    sources: (registry.getSingleMetric(metricName(FAMILIES[0])) as ScrapedMetric | undefined)?.sources,
+    install(sources: Sources): void {
+      // The registry would refuse it too, but only with the families before it left in.
+      const taken = FAMILIES.map(metricName).find((name) => registry.getSingleMetric(name) !== undefined);
+      if (taken !== undefined) {
+        const fix = `It has another metric named ${taken}. Rename that one, or use a registry without it.`;
+        throw invalid('RATESHIELD_INVALID_ARGUMENT', 'registry', registry, fix);
+      }
+      for (const family of FAMILIES) registry.registerMetric(new ScrapedMetric(family, sources) as never);
+    },
+  };
 }

@@ -18,8 +18,27 @@ export type Sources = Map<string, Source>;
 
 const MAX_TOP_KEYS = 100;
 
-/** Adds all of the limiters or none, and returns a function that takes them out again. */
-export function addSources(sources: Sources, limiters: unknown, options: MetricsOptions): () => void {
+/** A registry or meter, as its exporter sees it. */
+export interface Outlet {
+  /** What it exports already. */
+  readonly sources: Sources | undefined;
+  /** Makes it export `sources`, from now on. */
+  install(sources: Sources): void;
+}
+
+/** Exports all of the limiters or none, and returns a function that takes them out again. */
+export function addSources(outlet: Outlet, limiters: unknown, options: MetricsOptions): () => void {
+  const sources: Sources = outlet.sources ?? new Map();
+  const added = newSources(sources, limiters, options);
+  if (outlet.sources === undefined) outlet.install(sources);
+  for (const [name, source] of added) sources.set(name, source);
+  return (): void => {
+    for (const name of added.keys()) sources.delete(name);
+    added.clear();
+  };
+}
+
+function newSources(known: Sources, limiters: unknown, options: MetricsOptions): Sources {
   checkOptionNames(options, ['topKeys'], 'metrics');
   const topKeys = options.topKeys === undefined ? 0 : wholeOption('topKeys', options.topKeys, 0, MAX_TOP_KEYS);
   const added: Sources = new Map();
@@ -32,7 +51,7 @@ export function addSources(sources: Sources, limiters: unknown, options: Metrics
         'Pass a limiter or a gate, or an array of them.',
       );
     }
-    if (sources.has(limiter.name) || added.has(limiter.name)) {
+    if (known.has(limiter.name) || added.has(limiter.name)) {
       const fix = 'Another exported limiter has it. Give each its own, with the option "name".';
       throw invalid('RATESHIELD_INVALID_ARGUMENT', 'limiter name', limiter.name, fix);
     }
@@ -40,9 +59,5 @@ export function addSources(sources: Sources, limiters: unknown, options: Metrics
     if (topKeys > 0) limiter.topKeys?.(0);
     added.set(limiter.name, { limiter, topKeys });
   }
-  for (const [name, source] of added) sources.set(name, source);
-  return (): void => {
-    for (const name of added.keys()) sources.delete(name);
-    added.clear();
-  };
+  return added;
 }

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { AggregatorRegistry, Registry } from 'prom-client';
+import { AggregatorRegistry, Gauge, Registry } from 'prom-client';
 import { combine, createInFlight, createLimiter, manualClock } from 'rateshield';
 import { registerPrometheus } from 'rateshield/metrics';
 
@@ -75,6 +75,16 @@ test('a name is taken until its limiter is unregistered or the registry is clear
   registry.clear();
   registerPrometheus(registry, onePerSecond());
   assert.equal(named(await scrape(registry), 'rateshield_keys').length, 1);
+});
+
+test('a registry with a metric of the same name is refused, and left as it was', () => {
+  const registry = new Registry();
+  const own = new Gauge({ name: 'rateshield_waiting', help: 'Ours.', registers: [registry] });
+  assert.throws(() => registerPrometheus(registry, onePerSecond()), {
+    code: 'RATESHIELD_INVALID_ARGUMENT',
+    message: /another metric named rateshield_waiting/,
+  });
+  assert.deepEqual(registry.getMetricsAsArray(), [own]);
 });
 
 test('keys become labels only on request, and only the top ones', async () => {
