@@ -4,15 +4,12 @@ import { durationText } from '../core/duration-text.js';
 import type { Analysis, Comparisons, Cost, Question } from '../measure/analysis.js';
 import { describeMachine } from '../measure/machine.js';
 import { figure } from '../measure/statistics.js';
+import { counted } from '../page/counted.js';
 import type { Block, Page, Plot, Table } from '../page/types.js';
 import { tableLines } from './terminal.js';
 
 const COMPARE_WITHIN =
   "Each comparison changes one setting. Times move with the machine's load, so compare within one, not between them.";
-
-function counted(count: number, noun: string): string {
-  return `${figure(count)} ${noun}${count === 1 ? '' : 's'}`;
-}
 
 function describeQuestion(question: Question): string {
   const { algorithm, limit, windowMs, burst, keys, keyShape, reusedKeys, method, threads } = question;
@@ -88,7 +85,7 @@ function warnings({ settings, machine, allowed }: Analysis): string[] {
 
 export function analysisLines(analysis: Analysis): string[] {
   const { settings, machine, bytesPerKey, comparisons } = analysis;
-  const linesOf = ({ title, columns, rows }: Table): string[] => ['', title, ...tableLines(columns, rows)];
+  const linesOf = (table: Table): string[] => ['', table.title, ...tableLines(table)];
   return [
     describeQuestion(settings),
     describeMachine(machine),

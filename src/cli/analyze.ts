@@ -1,5 +1,3 @@
-import { access, constants, writeFile } from 'node:fs/promises';
-import { dirname } from 'node:path';
 import type { Command } from 'commander';
 import { ALGORITHMS, MAX_LIMIT } from '../core/settings.js';
 import type { Algorithm } from '../core/types.js';
@@ -7,6 +5,7 @@ import type { Effort } from '../measure/analysis.js';
 import { KEY_SHAPES, type KeyShape } from '../measure/keys.js';
 import { METHODS, type Method } from '../measure/loops.js';
 import { oneOf, parseAlgorithm, parseWindow, wholeNumber } from './options.js';
+import { checkPageFile, writePage } from './page-file.js';
 import { printJson, printLines } from './terminal.js';
 
 interface Flags {
@@ -58,8 +57,7 @@ export function addAnalyzeCommand(program: Command): void {
 }
 
 async function run({ quick, json, html, window, reusedKeys, ...chosen }: Flags): Promise<void> {
-  // A wrong folder should show now, not after half a minute.
-  if (html !== undefined) await access(dirname(html), constants.W_OK).catch(cannotWrite(html));
+  if (html !== undefined) checkPageFile(html);
   const [{ analyze }, { analysisLines, analysisPage }, { startProgress }] = await Promise.all([
     import('../measure/analysis.js'),
     import('./analyze-report.js'),
@@ -71,13 +69,5 @@ async function run({ quick, json, html, window, reusedKeys, ...chosen }: Flags):
 
   if (json) printJson(analysis);
   else printLines(analysisLines(analysis));
-  if (html === undefined) return;
-  const { renderPage } = await import('../page/render.js');
-  await writeFile(html, renderPage(analysisPage(analysis))).catch(cannotWrite(html));
-}
-
-function cannotWrite(file: string): (cause: Error) => never {
-  return (cause) => {
-    throw new Error(`Cannot write the page to ${file}: ${cause.message}`, { cause });
-  };
+  if (html !== undefined) await writePage(html, analysisPage(analysis));
 }

@@ -1,17 +1,18 @@
 // What `rateshield replay` does with its flags.
-import { accessSync, constants, statSync, writeFileSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { statSync } from 'node:fs';
 import { ALGORITHMS } from '../core/settings.js';
 import type { Algorithm, LimiterOptions } from '../core/types.js';
+import { counted } from '../page/counted.js';
 import { ACCESS_FIELDS } from '../replay/access-line.js';
-import { fileError, Input, STANDARD_INPUT } from '../replay/input.js';
+import { Input, STANDARD_INPUT } from '../replay/input.js';
 import { LimitsExperiment } from '../replay/limits-experiment.js';
 import { replay } from '../replay/replay.js';
 import type { Report } from '../replay/report.js';
 import { reportPage } from '../replay/report-page.js';
-import { clientsTable, counted, headline, problemsOf, resultsTable } from '../replay/summary.js';
+import { clientsTable, headline, problemsOf, resultsTable } from '../replay/summary.js';
 import type { TimeUnit } from '../replay/timestamps.js';
 import type { ExperimentOn } from '../replay/trial.js';
+import { checkPageFile, writePage } from './page-file.js';
 import { startProgress } from './progress.js';
 import { printJson, printLines, tableLines } from './terminal.js';
 
@@ -44,7 +45,10 @@ export async function runReplay(logs: string[], flags: ReplayFlags, refuse: Refu
   const twice = logs.find((log, index) => logs.indexOf(log) !== index);
   if (twice !== undefined) refuse(`${twice} is given twice, which would count each request twice.`);
   const inputs = (logs.length === 0 ? [STANDARD_INPUT] : logs).map((file) => new Input(file));
-  if (flags.html !== undefined) checkPageFile(flags.html, [...logs, flags.config ?? ''], refuse);
+  if (flags.html !== undefined) {
+    checkPageFile(flags.html);
+    checkNotAnInput(flags.html, [...logs, flags.config ?? ''], refuse);
+  }
 
   const sum = (of: (input: Input) => number): number => inputs.reduce((total, input) => total + of(input), 0);
   const progress = startProgress(sum(({ size }) => size ?? Number.NaN) || undefined);
@@ -60,11 +64,7 @@ export async function runReplay(logs: string[], flags: ReplayFlags, refuse: Refu
     onProgress: process.stderr.isTTY ? onProgress : undefined,
   }).finally(progress.stop);
 
-  if (flags.html !== undefined) {
-    const { renderPage } = await import('../page/render.js');
-    const html = renderPage(reportPage(report, timeline));
-    writing(flags.html, (file) => writeFileSync(file, html));
-  }
+  if (flags.html !== undefined) await writePage(flags.html, reportPage(report, timeline));
   if (flags.json) printJson(report);
   else printLines([...reportLines(report), ...(flags.html === undefined ? [] : ['', `Wrote ${flags.html}`])]);
 }
@@ -111,33 +111,22 @@ function checkFieldNames({ field = [] }: ReplayFlags, alsoUsed: string[], refuse
   }
 }
 
-/** Fails before a long replay, not after it. */
-function checkPageFile(page: string, inputs: string[], refuse: Refuse): void {
-  const existing = writing(page, (file) => statSync(file, { throwIfNoEntry: false }));
+function checkNotAnInput(page: string, inputs: string[], refuse: Refuse): void {
+  const existing = statSync(page, { throwIfNoEntry: false });
   const isPage = (file: string): boolean => {
     const stats = statSync(file, { throwIfNoEntry: false });
     return stats !== undefined && stats.ino === existing?.ino && stats.dev === existing.dev;
   };
   if (inputs.some(isPage)) refuse(`--html would overwrite ${page}, which is an input. Name another file.`);
-  writing(page, (file) => accessSync(existing === undefined ? dirname(file) : file, constants.W_OK));
-}
-
-function writing<T>(file: string, act: (file: string) => T): T {
-  try {
-    return act(file);
-  } catch (error) {
-    throw fileError('write', file, error);
-  }
 }
 
 function reportLines(report: Report): string[] {
-  const { columns, rows } = resultsTable(report);
   const clients = report.results.filter(({ topClients }) => topClients.length > 0).map(clientsTable);
   return [
     headline(report),
     '',
-    ...tableLines(columns, rows),
-    ...clients.flatMap((table) => ['', table.title, ...tableLines(table.columns, table.rows).map((row) => `  ${row}`)]),
+    ...tableLines(resultsTable(report)),
+    ...clients.flatMap((table) => ['', table.title, ...tableLines(table).map((row) => `  ${row}`)]),
     ...problemsOf(report).flatMap(({ text, examples }) => [
       '',
       text,

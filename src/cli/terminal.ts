@@ -1,6 +1,7 @@
 // Text for a terminal.
+import type { Table } from '../page/types.js';
 
-const numbers = (value: number): string => value.toLocaleString('en-US', { maximumFractionDigits: 2 });
+const numberText = (value: number): string => value.toLocaleString('en-US', { maximumFractionDigits: 2 });
 
 /** Spells out control characters, and those that hide or reorder text, so that a terminal does not obey them. */
 export function safeText(text: string): string {
@@ -22,19 +23,15 @@ export function printJson(value: unknown): void {
   printLines(JSON.stringify(value, null, 2).split('\n'));
 }
 
-/** The lines of a table. The first `textColumns` columns are aligned left, and the rest right. */
-export function tableLines(
-  columns: readonly string[],
-  rows: readonly (readonly (string | number)[])[],
-  textColumns: number = 1,
-): string[] {
+/** The first column is aligned left, and the rest right. */
+export function tableLines({ columns, rows }: Table): string[] {
   const lines = [columns, ...rows].map((row) =>
-    row.map((cell) => (typeof cell === 'number' ? numbers(cell) : safeText(cell))),
+    row.map((cell) => (typeof cell === 'number' ? numberText(cell) : safeText(cell))),
   );
   const widths = columns.map((_, at) => lines.reduce((most, line) => Math.max(most, line[at].length), 0));
   return lines.map((line) =>
     line
-      .map((cell, at) => (at < textColumns ? cell.padEnd(widths[at]) : cell.padStart(widths[at])))
+      .map((cell, at) => (at === 0 ? cell.padEnd(widths[at]) : cell.padStart(widths[at])))
       .join('  ')
       .trimEnd(),
   );

@@ -2,8 +2,8 @@
 import { createReadStream, statSync } from 'node:fs';
 import { pipeline, Readable } from 'node:stream';
 import { StringDecoder } from 'node:string_decoder';
-import { getSystemErrorMap } from 'node:util';
 import { createGunzip } from 'node:zlib';
+import { fileError } from './file-error.js';
 
 export const STANDARD_INPUT = '-';
 /** Only this much of a line is read, so that a file without line ends cannot fill the memory. */
@@ -74,12 +74,4 @@ export class Input {
       yield chunk;
     }
   }
-}
-
-export function fileError(verb: 'read' | 'write', name: string, cause: unknown): Error {
-  const { code, errno = 0, message } = cause as NodeJS.ErrnoException;
-  const reason = code?.startsWith('Z_')
-    ? `the gzip data is damaged or cut short (${message})`
-    : (getSystemErrorMap().get(errno)?.[1] ?? message);
-  return new Error(`Cannot ${verb} ${name}: ${reason}.`, { cause });
 }

@@ -1,13 +1,10 @@
 // The words and tables that the terminal and the page have in common.
 
 import { durationText } from '../core/duration-text.js';
+import { counted } from '../page/counted.js';
 import type { Table } from '../page/types.js';
 import type { Problems } from './log-reader.js';
 import type { Report, Result } from './report.js';
-
-export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
-}
 
 export function refusedShare({ allowed, denied }: Result): string {
   const percent = denied === 0 ? 0 : (100 * denied) / (allowed + denied);

@@ -57,7 +57,8 @@ for (const [line, status, message] of [
   ['--algorithm sliding-log --burst 5', 2, /"burst".*"token-bucket" only/],
   ['--limit 2 --threads 3', 2, /"threads": 3.*admits only 2/],
   ['--keys 2000000 --threads 8', 2, /keys × threads/],
-  ['--html no/such/folder/page.html', 1, /Cannot write the page to no\/such\/folder\/page\.html/],
+  ['--html no/such/folder/page.html', 1, /Cannot write no\/such\/folder\/page\.html: no such file/],
+  ['--html .', 1, /Cannot write \.: it is a folder/],
 ]) {
   test(`analyze ${line} is refused before anything is measured`, () => {
     const result = rateshield(['analyze', ...line.split(' ')]);

@@ -118,6 +118,7 @@ test('each failure is one line, with status 1 for the work and 2 for the command
     [[...THIRTY, join(folder, 'absent')], 1, /Cannot read .*absent: no such file/],
     [[...THIRTY, folder], 1, /Cannot read .*directory/],
     [[...THIRTY, log, '--html', join(folder, 'absent/page.html')], 1, /Cannot write .*no such file/],
+    [[...THIRTY, log, '--html', folder], 1, /Cannot write .*it is a folder/],
     [[...THIRTY, log, '--html', log], 2, /would overwrite/],
     [[...THIRTY, log, log], 2, /given twice/],
     [[...THIRTY, log, '--config', 'rules.yaml'], 2, /cannot be used with/],
