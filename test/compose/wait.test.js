@@ -218,3 +218,11 @@ test('a wait may be longer than the 24.8 days of a timer', async (t) => {
   timers.tick(1);
   assert.equal((await wait).allowed, true);
 });
+
+test('an unknown key is told so at once, even when the queue is full', async () => {
+  const { limiter } = timeline();
+  const gate = limiter(1, '1s', { knownKey: (key) => key === 'a', maxWaiters: 0 });
+  gate.allow('a');
+  await assert.rejects(gate.wait('b'), { code: 'RATESHIELD_NEVER_ALLOWED' });
+  await assert.rejects(gate.wait('a'), { code: 'RATESHIELD_QUEUE_FULL' });
+});
