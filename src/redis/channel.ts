@@ -7,7 +7,7 @@ import { Breaker } from './breaker.js';
 import { uniqueName, uniqueNumbers } from './ids.js';
 import { markerName } from './key-names.js';
 import type { Port } from './port.js';
-import { Head, type Reply } from './protocol.js';
+import { Reply } from './protocol.js';
 import { elapsedMs, setImmediate, setTimeout } from './real-time.js';
 import type { Script } from './script.js';
 
@@ -20,8 +20,8 @@ const MARKER_SLACK_MS = 1000;
 
 /** One call in a batch. It gets either `answered` or `failed`, once. Neither may throw. */
 export interface Call {
-  /** Reads its part of the reply, from `at`, and returns where the next part starts. */
-  answered(reply: Reply, at: number): number;
+  /** Takes its own outcomes from the reply, if it has any. */
+  answered(reply: Reply): void;
   failed(): void;
   /** After `failed`: the script did run. */
   ranLate?(): void;
@@ -88,6 +88,8 @@ export class Channel {
   private readonly flush = (): void => {
     const { queue, route } = this;
     this.queue = [];
+    this.timer ??= setTimeout(this.ring, route.timeoutMs);
+    this.timer.ref();
     for (const batch of queue) {
       batch.id = uniqueNumbers(SERIALS_PER_BATCH);
       batch.deadline = elapsedMs() + route.timeoutMs;
@@ -95,8 +97,6 @@ export class Channel {
       this.sent.add(batch);
       this.send(batch, true);
     }
-    this.timer ??= setTimeout(this.ring, route.timeoutMs);
-    this.timer.ref();
   };
 
   private send(batch: Batch, cached: boolean): void {
@@ -118,23 +118,21 @@ export class Channel {
 
   private receive(batch: Batch, raw: unknown): void {
     this.breaker.heard();
-    if (!Array.isArray(raw)) {
+    if (!Reply.is(raw)) {
       this.fail(batch, new Error('the reply is not that of the script'));
       return;
     }
-    // Clients can be set to give integers as strings.
-    const reply: Reply = typeof raw[0] === 'number' ? raw : raw.map(Number);
+    const reply = new Reply(raw);
     const now = elapsedMs();
-    this.learnOffset(reply[Head.ServerTime], batch.deadline - this.route.timeoutMs, now);
-    if (reply[Head.Ran] === 0) {
+    this.learnOffset(reply.serverTime, batch.deadline - this.route.timeoutMs, now);
+    if (!reply.ran) {
       // If time is left, the offset was wrong. If not, the timer is about to fail the batch.
       if (now < batch.deadline && this.sent.has(batch)) this.send(batch, true);
     } else if (this.finish(batch)) {
       this.breaker.succeeded();
       // Only a lane whose command was answered is free: the client may yet send any other.
       this.freeLanes.push(batch.keys[batch.keys.length - 1]);
-      let at: number = Head.Length;
-      for (const call of batch.calls) at = call.answered(reply, at);
+      for (const call of batch.calls) call.answered(reply);
     } else {
       for (const call of batch.calls) call.ranLate?.();
     }

@@ -10,7 +10,7 @@ import { decideLocally, plainWaitMs } from './fallback.js';
 import { Ledger } from './ledger.js';
 import { Link } from './link.js';
 import { type Charge, toAsyncPermit } from './permit.js';
-import { Field, Op, type Reply } from './protocol.js';
+import { Op, type Outcome, type Reply, UNASKED } from './protocol.js';
 import { RefusalCache } from './refusal-cache.js';
 import { type RedisSeat, type Request, SKIP, Want } from './request.js';
 import { Tally } from './tally.js';
@@ -22,7 +22,6 @@ class Pending implements Call {
   /** For the refusal cache, from before the call was sent. */
   askedAt: number = 0;
   reliefs: number = 0;
-  op: Op = Op.Look;
 
   constructor(
     private readonly keeper: Keeper,
@@ -40,8 +39,13 @@ class Pending implements Call {
     this.reject(reason);
   }
 
-  answered(reply: Reply, at: number): number {
-    return this.keeper.read(this, reply, at);
+  /** A call that may be aborted on its way needs a receipt too, so that it can be undone. */
+  get needsReceipt(): boolean {
+    return this.request.want >= Want.Permit || this.signal !== undefined;
+  }
+
+  answered(reply: Reply): void {
+    this.keeper.read(this, reply);
   }
 
   failed(): void {
@@ -49,7 +53,7 @@ class Pending implements Call {
   }
 
   ranLate(): void {
-    if (this.op === Op.Hold) void this.keeper.ledger.release(this.request);
+    void this.keeper.ledger.release(this.request);
   }
 }
 
@@ -62,8 +66,6 @@ export class Keeper {
   private readonly aborts: AbortWatch<Pending>;
   private readonly charges: WeakMap<AsyncPermit, Charge> = new WeakMap();
   private readonly scratch: Decision = createDecision();
-  /** What Redis would say of a call that leaves every member out. */
-  private readonly emptyReply: Reply;
 
   /** `solo` is true for the gate of one that stands behind a limiter's own calls. */
   constructor(
@@ -77,7 +79,6 @@ export class Keeper {
     const rates = members.filter((member) => member.leaseMs === 0);
     const keepMs = rates.length === 0 ? 0 : Math.min(...rates.map((member) => member.cacheRefusalsMs));
     this.refusals = keepMs > 0 ? new RefusalCache(seats, keepMs) : undefined;
-    this.emptyReply = new Array(seats.length * Field.HoldLength).fill(0);
     this.aborts = new AbortWatch((calls, reason) => {
       for (const call of calls) call.abandon(reason);
     });
@@ -105,19 +106,18 @@ export class Keeper {
 
     let args = '';
     let needsRedis = false;
-    // A call that may be aborted on its way needs a receipt, so that it can be undone.
-    call.op = want >= Want.Permit || signal !== undefined ? Op.Hold : Op.Take;
+    let op = Op.Take;
     for (const { arg, reason } of request.parts) {
       args += `,${arg}`;
       if (arg !== SKIP) needsRedis = true;
-      if (reason !== null) call.op = Op.Look;
+      if (reason !== null) op = Op.Look;
     }
     if (!needsRedis) {
-      this.read(call, this.emptyReply, 0);
+      this.read(call, undefined);
       return;
     }
     if (signal !== undefined) this.aborts.add(signal, call);
-    this.link.send(call, request.tag, request.names, `,${call.op}${args}`);
+    this.link.send(call, request.tag, request.names, `,${op}${args}`);
   }
 
   /** Gives back all that a waiter's permit took. */
@@ -125,26 +125,27 @@ export class Keeper {
     this.giveBack(this.charges.get(permit));
   }
 
-  read(call: Pending, reply: Reply, at: number): number {
+  /** There is no reply to a call that left every member out. */
+  read(call: Pending, reply: Reply | undefined): void {
     const { seats } = this;
-    const { request, op } = call;
-    const step = op === Op.Hold ? Field.HoldLength : Field.Length;
+    const { request } = call;
+    const receipts: Outcome[] | undefined = call.needsReceipt ? [] : undefined;
     let allowed = true;
     for (let i = 0; i < seats.length; i++) {
       const { state } = seats[i];
-      const { terms, reason: known } = request.parts[i];
-      const start = at + i * step;
-      const refused = reply[start + Field.Ahead] < 0 && (known === null || known === 'queued');
+      const { terms, reason: known, arg } = request.parts[i];
+      const outcome = reply === undefined || arg === SKIP ? UNASKED : reply.next();
+      receipts?.push(outcome);
+      const refused = !outcome.fits && (known === null || known === 'queued');
       const reason = refused ? terms.refusal : known;
       state.allowed = reason === null;
       state.reason = reason;
       state.retryAfterMs = plainWaitMs(reason);
-      terms.describe(state, reply, start, request.ask.costs[i], reason);
+      terms.describe(state, outcome, request.ask.costs[i], reason);
       if (reason !== null) allowed = false;
     }
     if (!allowed && request.want !== Want.Tried) this.refusals?.keep(request, call.askedAt, call.reliefs);
-    this.conclude(call, allowed && op === Op.Hold ? this.ledger.open(request, reply, at) : undefined, false);
-    return at + seats.length * step;
+    this.conclude(call, allowed && receipts !== undefined ? this.ledger.open(request, receipts) : undefined, false);
   }
 
   fallBack(call: Pending): void {

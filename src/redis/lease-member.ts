@@ -4,7 +4,6 @@ import { MAX_LIMIT, type QueueSettings, type TableSettings } from '../core/setti
 import type { InFlight } from '../core/types.js';
 import { createInFlight } from '../memory/in-flight.js';
 import { RedisMember, type Terms } from './member.js';
-import { Field } from './protocol.js';
 import type { RedisSettings } from './settings.js';
 
 /** A slot may come free at any moment. This is how often a waiter asks whether another process has freed one. */
@@ -41,9 +40,9 @@ export class LeaseMember extends RedisMember {
       refusal: 'in-flight',
       encode: () => text,
       amend: () => undefined,
-      describe(out, reply, at, _cost, reason): void {
+      describe(out, outcome, _cost, reason): void {
         out.limit = info.limit;
-        out.remaining = Math.max(0, info.limit - reply[at + Field.A]);
+        out.remaining = Math.max(0, info.limit - outcome.a);
         out.resetAfterMs = 0;
         if (reason === 'in-flight') out.retryAfterMs = RETRY_MS;
       },

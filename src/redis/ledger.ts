@@ -1,7 +1,7 @@
 import type { Hold } from '../compose/member.js';
 import type { Link } from './link.js';
 import type { Charge } from './permit.js';
-import { Field, Op, type Reply } from './protocol.js';
+import { Op, type Outcome } from './protocol.js';
 import { clearInterval, setInterval } from './real-time.js';
 import { type RedisSeat, type Request, SKIP } from './request.js';
 
@@ -22,16 +22,14 @@ export class Ledger {
     this.leased = seats.filter(({ member }) => member.leaseMs > 0);
   }
 
-  /** The charge of a call that Redis allowed, whose part of `reply` starts at `at`. */
-  open(request: Request, reply: Reply, at: number): Charge {
+  /** The charge of a call that Redis allowed. */
+  open(request: Request, receipts: readonly Outcome[]): Charge {
     const { parts, ask } = request;
-    // A copy, so that a permit does not keep its whole batch's reply alive.
-    const receipts = reply.slice(at, at + parts.length * Field.HoldLength);
     if (this.leased.length > 0) this.hold(request);
     return {
       release: (): Promise<void> | undefined => (this.drop(request) ? this.release(request) : undefined),
       settle: async (costs): Promise<void> => {
-        const args = parts.map(({ terms }, i) => terms.amend(receipts, i * Field.HoldLength, ask.costs[i], costs[i]));
+        const args = parts.map(({ terms }, i) => terms.amend(receipts[i], ask.costs[i], costs[i]));
         await this.send(Op.Amend, request, args, (i) => costs[i] < ask.costs[i]);
       },
     };
@@ -101,12 +99,11 @@ export class Ledger {
   ): Promise<boolean> {
     return new Promise<boolean>((resolve) => {
       if (args.every((arg) => arg === undefined)) return resolve(true);
-      const answered = (_reply: Reply, at: number): number => {
+      const answered = (): void => {
         this.seats.forEach(({ member }, i) => {
           if (args[i] !== undefined && frees(i)) member.freed(ask.keys[i]);
         });
         resolve(true);
-        return at;
       };
       const text = `,${op},${args.map((arg) => arg ?? SKIP).join()}`;
       this.link.send({ answered, failed: () => resolve(false) }, tag, names, text);

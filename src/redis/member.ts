@@ -5,7 +5,7 @@ import type { Decision, Reason } from '../core/decision.js';
 import type { QueueSettings, TableSettings } from '../core/settings.js';
 import type { Key, PolicyInfo } from '../core/types.js';
 import { KeyNames } from './key-names.js';
-import type { KindLetter, Reply } from './protocol.js';
+import type { KindLetter, Outcome } from './protocol.js';
 import type { RedisSettings } from './settings.js';
 import { Tally } from './tally.js';
 
@@ -18,10 +18,10 @@ export interface Terms {
   readonly refusal: Reason;
   /** The policy, as protocol.ts has it. */
   encode(): string;
-  /** Fills `out` from the member's part of a reply. */
-  describe(out: Decision, reply: Reply, at: number, cost: number, reason: Reason | null): void;
+  /** Fills `out` from what Redis said. */
+  describe(out: Decision, outcome: Outcome, cost: number, reason: Reason | null): void;
   /** The arg that takes a charge made under these terms to its actual cost, or undefined if there is nothing to do. */
-  amend(reply: Reply, at: number, cost: number, actual: number): string | undefined;
+  amend(outcome: Outcome, cost: number, actual: number): string | undefined;
 }
 
 /** One limit in Redis, as gates see it. */

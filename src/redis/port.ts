@@ -7,6 +7,7 @@ export type RedisClient = { evalsha: (...args: never[]) => unknown } | { evalSha
 
 export interface Port {
   readonly isCluster: boolean;
+  /** Both resolve to the script's reply, as bytes. */
   runCached(script: Script, keys: string[], argument: string): Promise<unknown>;
   /** Sends the script's text, which also caches it on the node that holds the keys. */
   run(script: Script, keys: string[], argument: string): Promise<unknown>;
@@ -18,8 +19,8 @@ interface IoRedis {
   readonly isCluster: boolean;
   readonly status: string;
   readonly options: { retryStrategy?: unknown };
-  evalsha(sha: string, count: number, keys: string[], argument: string): Promise<unknown>;
-  eval(text: string, count: number, keys: string[], argument: string): Promise<unknown>;
+  evalshaBuffer(sha: string, count: number, keys: string[], argument: string): Promise<unknown>;
+  evalBuffer(text: string, count: number, keys: string[], argument: string): Promise<unknown>;
   disconnect(reconnect: boolean): void;
 }
 
@@ -28,6 +29,9 @@ interface NodeRedis {
   readonly options?: { socket?: { reconnectStrategy?: unknown } };
   evalSha(sha: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
   eval(text: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
+  /** Sentinel only. */
+  readonly commandOptions?: object;
+  withTypeMapping(mapping: object): NodeRedis;
   sendCommand(args: string[]): Promise<unknown>;
   listenerCount(event: string): number;
 }
@@ -35,8 +39,8 @@ interface NodeRedis {
 function ioRedisPort(client: IoRedis): Port {
   return {
     isCluster: client.isCluster,
-    runCached: ({ sha }, keys, argument) => client.evalsha(sha, keys.length, keys, argument),
-    run: ({ text }, keys, argument) => client.eval(text, keys.length, keys, argument),
+    runCached: ({ sha }, keys, argument) => client.evalshaBuffer(sha, keys.length, keys, argument),
+    run: ({ text }, keys, argument) => client.evalBuffer(text, keys.length, keys, argument),
     reconnect(): void {
       const comesBack = !client.isCluster && typeof client.options.retryStrategy === 'function';
       if (comesBack && client.status === 'ready') client.disconnect(true);
@@ -44,13 +48,23 @@ function ioRedisPort(client: IoRedis): Port {
   };
 }
 
+/** A view of the client that gives strings as bytes. The client's own commands are not affected. */
+function withBytes(client: NodeRedis): NodeRedis {
+  // A type is named by the byte that starts it in Redis's protocol.
+  const typeMapping = { ['$'.charCodeAt(0)]: Buffer };
+  if (!('commandOptions' in client)) return client.withTypeMapping(typeMapping);
+  // In version 5, a Sentinel client's `withTypeMapping` changes the client itself.
+  return Object.create(client, { commandOptions: { value: { ...client.commandOptions, typeMapping } } });
+}
+
 function nodeRedisPort(client: NodeRedis): Port {
   const isCluster = 'getSlotMaster' in client;
   const hasOneConnection = !isCluster && !('getMasterNode' in client) && !('totalClients' in client);
+  const binary = withBytes(client);
   return {
     isCluster,
-    runCached: ({ sha }, keys, argument) => client.evalSha(sha, { keys, arguments: [argument] }),
-    run: ({ text }, keys, argument) => client.eval(text, { keys, arguments: [argument] }),
+    runCached: ({ sha }, keys, argument) => binary.evalSha(sha, { keys, arguments: [argument] }),
+    run: ({ text }, keys, argument) => binary.eval(text, { keys, arguments: [argument] }),
     reconnect(): void {
       // It has no call for this, but reconnects when the server hangs up, with an error event that must be heard.
       if (!hasOneConnection || !client.isReady || client.listenerCount('error') === 0) return;
@@ -60,8 +74,9 @@ function nodeRedisPort(client: NodeRedis): Port {
 }
 
 export function openPort(client: unknown): Port {
-  if (typeof (client as IoRedis | undefined)?.evalsha === 'function') return ioRedisPort(client as IoRedis);
-  if (typeof (client as NodeRedis | undefined)?.evalSha === 'function') return nodeRedisPort(client as NodeRedis);
+  if (typeof (client as IoRedis | undefined)?.evalshaBuffer === 'function') return ioRedisPort(client as IoRedis);
+  if (typeof (client as NodeRedis | undefined)?.withTypeMapping === 'function')
+    return nodeRedisPort(client as NodeRedis);
   // A string here is likely a URL with a password, so it is not quoted.
   const shown = typeof client === 'string' ? '…' : client;
   throw invalidOption('client', shown, 'Pass a client made by ioredis, iovalkey or node-redis.');

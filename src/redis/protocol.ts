@@ -9,47 +9,75 @@
 // and then (since, limit, window) for each recent rate.
 //
 // A call has one arg for each member, or false to leave that member out. Times are microseconds.
+//
+// The reply is one string of big-endian doubles: the batch's id, the server's time, and 0 if the batch came after
+// `notAfter` and so did nothing. Then come seven for each member that a `Look` or `Take` did not leave out:
+//
+//   ends, a, b, serial, now, 0 unless the cost fits, a sliding log's wait if it does not
+//
+// These are laid out as a key's record is, so the record that a charge has just packed serves as its answer too.
 
 export const enum Op {
   /** The args are costs, or lease ids. */
   Look,
   Take,
-  /** `Take`, with what a refund needs in the reply. */
-  Hold,
   /** Charges whether or not it fits: an overrun, or a lease's renewal. An arg that is an object is a refund. */
   Amend,
   Release,
   Reset,
 }
 
-/** The start of a reply. */
-export const enum Head {
-  ServerTime,
-  /** 0 if the batch came after `notAfter`, and so did nothing. */
-  Ran,
-  Length,
-}
-
-/** What follows for each member of a `Look`, `Take` or `Hold`. */
-export const enum Field {
-  /** The time until the key is like a new one; where the cost does not fit, −1 less that. */
-  Ahead,
-  A,
+/** What Redis says of one member of one call. It is also the receipt for a refund. */
+export interface Outcome {
+  readonly fits: boolean;
+  /** The key's own time. */
+  readonly now: number;
+  /** The time until the key is like a new one. */
+  readonly ahead: number;
+  readonly a: number;
+  readonly b: number;
+  readonly serial: number;
   /** For a sliding log that refuses, the time until the cost fits. */
-  B,
-  Length,
-  /** `Hold` only. */
-  Now = Length,
-  Serial,
-  HoldLength,
+  readonly retryIn: number;
 }
 
-export type Reply = readonly number[];
+/** The outcome of a member that was left out. */
+export const UNASKED: Outcome = { fits: true, now: 0, ahead: 0, a: 0, b: 0, serial: 0, retryIn: 0 };
 
-/** `Field.Ahead` of the part at `at`, whether or not the cost fitted. */
-export function aheadOf(reply: Reply, at: number): number {
-  const ahead = reply[at + Field.Ahead];
-  return ahead < 0 ? -1 - ahead : ahead;
+const HEAD_BYTES = 24;
+const OUTCOME_BYTES = 56;
+
+export class Reply {
+  readonly serverTime: number;
+  readonly ran: boolean;
+  private readonly view: DataView;
+  private at: number = HEAD_BYTES;
+
+  static is(raw: unknown): raw is Uint8Array {
+    return raw instanceof Uint8Array && raw.length % OUTCOME_BYTES === HEAD_BYTES;
+  }
+
+  constructor(bytes: Uint8Array) {
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.serverTime = this.view.getFloat64(8);
+    this.ran = this.view.getFloat64(16) !== 0;
+  }
+
+  next(): Outcome {
+    const { view, at } = this;
+    const ends = view.getFloat64(at);
+    const now = view.getFloat64(at + 32);
+    this.at += OUTCOME_BYTES;
+    return {
+      fits: view.getFloat64(at + 40) !== 0,
+      now,
+      ahead: ends === 0 ? 0 : ends - now,
+      a: view.getFloat64(at + 8),
+      b: view.getFloat64(at + 16),
+      serial: view.getFloat64(at + 24),
+      retryIn: view.getFloat64(at + 48),
+    };
+  }
 }
 
 /** The letter of each kind of limit, in requests and in the names of keys. */

@@ -13,7 +13,7 @@ import type { Key, PolicyInfo, Rate } from '../core/types.js';
 import { LocalMeter } from '../memory/local-meter.js';
 import { changesPolicy } from '../memory/meter.js';
 import { RedisMember, type Terms } from './member.js';
-import { aheadOf, Field, type KindLetter, type Reply } from './protocol.js';
+import type { KindLetter, Outcome } from './protocol.js';
 import { elapsedMs } from './real-time.js';
 import type { RedisSettings } from './settings.js';
 
@@ -53,25 +53,25 @@ class RateTerms implements Terms {
     return this.member.time === undefined ? this.text : this.encodeAt(this.member.now());
   }
 
-  describe(out: Decision, reply: Reply, at: number, cost: number, reason: Reason | null): void {
+  describe(out: Decision, outcome: Outcome, cost: number, reason: Reason | null): void {
     const { policy } = this;
     const { cells } = replied;
     const isLog = policy.kind === Kind.SlidingLog;
-    cells[0] = aheadOf(reply, at);
-    cells[1] = reply[at + Field.A];
-    cells[2] = reply[at + Field.B];
+    cells[0] = outcome.ahead;
+    cells[1] = outcome.a;
+    cells[2] = outcome.b;
     if (isLog) gauge.used = cells[1];
     else measure(replied, 0, policy);
     out.limit = this.info.burst;
     out.remaining = reason === 'unknown-key' ? 0 : Math.max(0, out.limit - gauge.used);
     out.resetAfterMs = Math.ceil(cells[0] / 1000);
     if (reason !== 'rate-limited') return;
-    if (isLog) gauge.retryAt = cells[2];
+    if (isLog) gauge.retryAt = outcome.retryIn;
     else findRetry(replied, 0, policy, cost);
     out.retryAfterMs = Math.max(1, Math.ceil(gauge.retryAt / 1000));
   }
 
-  amend(reply: Reply, at: number, cost: number, actual: number): string | undefined {
+  amend(outcome: Outcome, cost: number, actual: number): string | undefined {
     const { policy } = this;
     const present = this.member.terms;
     if (actual > cost) return present.stored ? String(actual - cost) : undefined;
@@ -81,11 +81,11 @@ class RateTerms implements Terms {
     return JSON.stringify({
       amount: cost - actual,
       cost,
-      serial: reply[at + Field.Serial],
-      chargedAt: reply[at + Field.Now],
-      ends: reply[at + Field.Now] + reply[at + Field.Ahead],
-      a: reply[at + Field.A],
-      b: reply[at + Field.B],
+      serial: outcome.serial,
+      chargedAt: outcome.now,
+      ends: outcome.now + outcome.ahead,
+      a: outcome.a,
+      b: outcome.b,
       limit: policy.limit,
       window: policy.window,
       changes: present.policy.revision - policy.revision,

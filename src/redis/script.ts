@@ -1,11 +1,11 @@
 import { createHash } from 'node:crypto';
-import { CALLS, CLOSE, NEEDS_ROOM, OPEN } from './lua/batch.js';
+import { CALLS, CLOSE, NEEDS_ROOM, open } from './lua/batch.js';
 import { EXACT } from './lua/exact.js';
 import { FIXED_WINDOW } from './lua/fixed-window.js';
 import { LEASES } from './lua/leases.js';
 import { quickLoop } from './lua/quick.js';
 import { RECORD } from './lua/record.js';
-import { SLIDING_LOG } from './lua/sliding-log.js';
+import { LOG_SEARCH, SLIDING_LOG } from './lua/sliding-log.js';
 import { SLIDING_WINDOW } from './lua/sliding-window.js';
 import { TOKEN_BUCKET } from './lua/token-bucket.js';
 import type { KindLetter } from './protocol.js';
@@ -24,6 +24,24 @@ const KINDS: Record<KindLetter, string> = {
   i: LEASES,
 };
 
+function scriptText(kinds: readonly KindLetter[], alone: boolean): string {
+  const inString = (letter: KindLetter): boolean => letter !== 'l' && letter !== 'i';
+  return [
+    EXACT,
+    open(kinds.some(inString)),
+    kinds.includes('l') ? LOG_SEARCH : '',
+    alone ? quickLoop(kinds[0]) : '',
+    'if request[cursor] then',
+    kinds.every(inString) ? '' : NEEDS_ROOM,
+    RECORD,
+    'local kinds = {}',
+    ...kinds.map((letter) => `kinds.${letter} = (function()${KINDS[letter]}end)()`),
+    CALLS,
+    'end',
+    CLOSE,
+  ].join('\n');
+}
+
 const scripts = new Map<string, Script>();
 
 /** The script for members of these kinds. It holds no others, since Redis makes its functions anew on every run. */
@@ -33,10 +51,7 @@ export function scriptFor(letters: readonly KindLetter[]): Script {
   const id = `${kinds.join('')} ${alone}`;
   let script = scripts.get(id);
   if (script === undefined) {
-    const table = kinds.map((letter) => `${letter} = (function()${KINDS[letter]}end)()`).join(',\n');
-    const general = `if request[cursor] then${RECORD}local kinds = {\n${table}\n}${CALLS}end`;
-    const room = kinds.includes('l') || kinds.includes('i') ? NEEDS_ROOM : '';
-    const text = [EXACT, OPEN + room, alone ? quickLoop(letters[0]) : '', general, CLOSE].join('\n');
+    const text = scriptText(kinds, alone);
     script = { text, sha: createHash('sha1').update(text).digest('hex') };
     scripts.set(id, script);
   }

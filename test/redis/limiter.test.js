@@ -79,7 +79,7 @@ onEachServer('limiters', (world) => {
 
   it('needs only the documented commands and keys under an ACL', async (t) => {
     const commands =
-      'eval evalsha time mget set psetex del lindex lrange lset ltrim lrem rpush unlink pexpire zadd zrem zcard zremrangebyscore pttl';
+      'eval evalsha time mget set setrange psetex del lindex lrange lset ltrim lrem rpush unlink pexpire zadd zrem zcard zremrangebyscore pttl';
     const rules = commands.split(' ').map((command) => `+${command}`);
     await world.server.call('ACL', 'SETUSER', 'narrow', 'on', 'nopass', '~rateshield:*', ...rules);
     const client = CLIENTS.ioredis.single(t, world.server, {

@@ -54,9 +54,10 @@ async function compare({ local, remote, first = local, remoteFirst = remote }, s
       local.reset('a');
       await remote.reset('a');
     }
-    // The script has a quick loop for `check`, and general code for `acquire`.
     const verb = (step.costShare * 1e6) % 3 < 1 ? 'check' : 'acquire';
     last = local[verb]('a', cost);
+    // A look ends the script's quick loop, and leaves the rest of its batch to the general code.
+    if ((step.costShare * 1e7) % 2 < 1) for (const limiter of [local, remote]) limiter.check('other', 0);
     const permit = await remote[verb]('a', cost);
     assert.deepEqual(plain(permit), plain(last));
     if (last.allowed && verb === 'acquire') permits.unshift({ cost, pair: [last, permit] });
@@ -87,6 +88,21 @@ onEachServer('parity with memory', (world) => {
         return verify(fc.asyncProperty(rates, startTimes, scripts(rates), agrees), RUNS);
       });
     }
+
+    it(`${name} answers batches of calls to a few keys alike`, () => {
+      const call = fc.record({ key: fc.nat(2), cost: fc.constantFrom(1, 1, 1, 1, 2, 5, 0) });
+      const batch = fc.record({ pauseMs: fc.nat(700), calls: fc.array(call, { maxLength: 8 }) });
+      const agrees = async (batches) => {
+        const clock = manualClock(0);
+        const [local, remote] = pairOf({ ...variant, limit: 8, window: 1000 }, clock);
+        for (const { pauseMs, calls } of batches) {
+          clock.advance(pauseMs);
+          const checkAll = (limiter) => calls.map(({ key, cost }) => limiter.check(key, cost));
+          assert.deepEqual(await Promise.all(checkAll(remote)), checkAll(local));
+        }
+      };
+      return verify(fc.asyncProperty(fc.array(batch, { minLength: 20, maxLength: 20 }), agrees), RUNS);
+    });
 
     it(`${name} refunds alike after a reset, a later window or several updates`, async () => {
       const events = [

@@ -53,12 +53,12 @@ onEachServer('the stored format', (world) => {
     }
 
     const log = 'rateshield:1:{t}:hand-l:l:k';
-    await client.rpush(log, doubles(1e6, 1), doubles(5e6, 2), doubles(21e6, 6, 3, 77, 11e6, 10, 10e6));
+    await client.rpush(log, doubles(1e6, 1), doubles(5e6, 2), doubles(21e6, 6, 3, 77, 11e6, 10, 10e6, 1e6));
     assert.equal(
       (await limiterOn(client, { ...rate, algorithm: 'sliding-log', name: 'hand-l' }).check('k')).remaining,
       4,
     );
-    const expected = [doubles(5e6, 2), doubles(11e6, 3), doubles(22e6, 6, 1, 77, 12e6, 10, 10e6)];
+    const expected = [doubles(5e6, 2), doubles(11e6, 3), doubles(22e6, 6, 1, 77, 12e6, 10, 10e6, 5e6)];
     assert.deepEqual(await client.lrangeBuffer(log, 0, -1), expected);
   });
 

@@ -82,6 +82,7 @@ for (const program of programs) {
           await until(async () => !(await limiter.check('a', 0)).degraded);
           assert.equal((await limiter.check('a', 3)).remaining, 7);
         }
+        for (const client of clients) assert.equal(await client.echo('text'), 'text', 'its own replies are not bytes');
         await until(async () => (await replica.call('KEYS', '*:b:a')).length === limiters.length);
         await until(() => sentinel.call('SENTINEL', 'FAILOVER', 'main').catch(ignore));
         // Sentinel cuts the replica's connections as it promotes it.

@@ -2,13 +2,13 @@
 export const LEASES: string = `
 return {
   load = function(key, _, p)
-    redis.call('ZREMRANGEBYSCORE', key, '-inf', p.now)
-    return { key = key, now = 0, ends = 0, a = redis.call('ZCARD', key), b = 0, serial = 0 }
+    call('ZREMRANGEBYSCORE', key, '-inf', p.now)
+    return { key = key, now = 0, ends = 0, a = call('ZCARD', key), b = 0, serial = 0 }
   end,
 
   -- Another process may hold a longer lease.
   save = function(s, p)
-    if redis.call('PTTL', s.key) < p.window / 1000 then redis.call('PEXPIRE', s.key, p.window / 1000) end
+    if call('PTTL', s.key) < p.window / 1000 then call('PEXPIRE', s.key, p.window / 1000) end
   end,
 
   fits = function(s, p)
@@ -17,11 +17,11 @@ return {
 
   -- This also renews. A lease that Redis has lost comes back, since its work is still running.
   charge = function(s, p, id)
-    s.a = s.a + redis.call('ZADD', s.key, p.now + p.window, id)
+    s.a = s.a + call('ZADD', s.key, p.now + p.window, id)
   end,
 
   release = function(s, id)
-    s.a = s.a - redis.call('ZREM', s.key, id)
+    s.a = s.a - call('ZREM', s.key, id)
   end,
 }
 `;

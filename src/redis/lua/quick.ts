@@ -3,6 +3,54 @@
 // and the general code goes on from there.
 import { type KindLetter, Op } from '../protocol.js';
 
+/** The parts of the loop that depend on how a kind is stored. */
+interface Storage {
+  /** The stored value of `key`, and its usual length. */
+  readonly read: string;
+  readonly bytes: number;
+  /** Takes note of the `record` of a call that fits. */
+  readonly keep: string;
+  /** Writes what is left to write. A hot key is not written for each of its calls. */
+  readonly finish: string;
+}
+
+/** `later` holds each new expiry. Where there is none, writing in place costs Redis less than half as much. */
+const STRING: Storage = {
+  read: 'values[k + 1]',
+  bytes: 56,
+  keep: `
+      written[key] = record
+      if ends ~= endsBefore or injected then later[key] = ends end`,
+  finish: `
+  for key, record in pairs(written) do
+    local ends = later[key]
+    if ends then call('PSETEX', key, format('%d', ceil((ends - now) / 1000) + grace), record)
+    else call('SETRANGE', key, '0', record) end
+  end`,
+};
+
+/**
+ * A key's first call is written at once, starting with a command that a full server refuses. Its other calls have the
+ * same time, so they change only the record, which `later` holds.
+ */
+const LIST: Storage = {
+  read: "call('LINDEX', key, '-1')",
+  bytes: 64,
+  keep: `
+      local stored = record .. pack('>d', oldest)
+      if written[key] then
+        later[key] = stored
+      else
+        if value then call('LSET', key, '-1', hit or stored) end
+        if hit or not value then call('RPUSH', key, stored) end
+        if expired > 0 then call('LTRIM', key, format('%d', expired), '-1') end
+        call('PEXPIRE', key, format('%d', ceil(window / 1000) + grace))
+      end
+      written[key] = stored`,
+  finish: `
+  for key, stored in pairs(later) do call('LSET', key, '-1', stored) end`,
+};
+
 const fixedStep = (start: string): string => `
     fits = a + cost <= capacity
     if fits then
@@ -35,11 +83,25 @@ const STEPS: Partial<Record<KindLetter, string>> = {
       if not inLast then ends, a, b = (floor(now / window) + 2) * window, 0, a end
       a = a + cost
     end`,
+  l: `
+    if value and ends == 0 then break end
+    local expired, freed, oldest, hit = 0, 0, value and unpack('>d', value, 57) or now, false
+    if a > b and oldest + window <= now then expired, freed, oldest = findExpired(key, ends, now, window) end
+    fits = a - freed + cost <= capacity
+    if fits then
+      if value and standsApart(ends, now + window, limit) then hit, b = pack('>dd', ends - window, b), 0 end
+      ends, a, b = now + window, a - freed + cost, b + cost
+    elseif expired > 0 then
+      break
+    else
+      retryIn = findRetry(key, ends, a - b, a + cost - capacity, window) - now
+    end`,
 };
 
 /** The quick loop for a limiter of this kind on its own, or nothing if it has none. */
 export function quickLoop(letter: KindLetter): string {
   if (STEPS[letter] === undefined) return '';
+  const { read, bytes, keep, finish } = letter === 'l' ? LIST : STRING;
   return `
 do
   local given = policies[1]
@@ -47,40 +109,31 @@ do
   local now, limit, window = injected or time, given[last - 1], given[last]
   local changedAt = given[last - 2] + (injected and 0 or request[3])
   local grace = injected and INJECTED_GRACE_MS or 0
-  local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
-  local lives = {}
+  local keys, unpack, format = KEYS, struct.unpack, string.format
+  local later = {}
   while request[cursor] == ${Op.Take} do
-    local key, cost = KEYS[k + 1], request[cursor + 1]
-    local value = written[key] or values[k + 1]
-    local ends, a, b, serial = 0, 0, 0, id + cursor
+    local key, cost = keys[k + 1], request[cursor + 1]
     if cost == 0 then break end
+    local value = written[key] or ${read}
+    local ends, a, b, serial = 0, 0, 0, 0
     if value then
-      if #value ~= 56 then break end
+      if #value ~= ${bytes} then break end
       local oldEnds, oldA, oldB, oldSerial, stamp, oldLimit, oldWindow = unpack('>ddddddd', value)
       if now < stamp or stamp < changedAt or oldLimit ~= limit or oldWindow ~= window then break end
       if oldEnds > now then ends, a, b, serial = oldEnds, oldA, oldB, oldSerial end
     end
-    local endsBefore, fits = ends, false
+    local endsBefore, fits, retryIn = ends, false, 0
     ${STEPS[letter]}
-    local ahead = ends - now
+    length = length + 1
     if fits then
-      written[key] = pack('>ddddddd', ends, a, b, serial, now, limit, window)
-      if ends ~= endsBefore or injected then lives[key] = ahead end
-    end
-    reply[length + 1] = fits and ahead or -1 - ahead
-    reply[length + 2] = a
-    reply[length + 3] = b
-    length, cursor, k = length + 3, cursor + 2, k + 1
-  end
-  -- A hot key is written once, and an expiry that has not moved is left alone.
-  for key, value in pairs(written) do
-    local life = lives[key]
-    if life then
-      call('PSETEX', key, format('%d', ceil(life / 1000) + grace), value)
+      local record = pack('>ddddddd', ends, a, b, serial == 0 and id + cursor or serial, now, limit, window)
+      ${keep}
+      reply[length], changed = record, true
     else
-      call('SET', key, value, 'KEEPTTL')
+      reply[length] = pack('>ddddddd', ends, a, b, serial, now, 0, retryIn)
     end
-    changed = true
+    cursor, k = cursor + 2, k + 1
   end
+  ${finish}
 end`;
 }

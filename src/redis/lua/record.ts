@@ -64,15 +64,15 @@ end
 
 -- The record, and the milliseconds that it must live.
 local function encode(s, p)
-  local value = struct.pack('>ddddddd', s.ends, s.a, s.b, s.serial, s.now, p.limit, p.window)
-  if s.beforeStep then value = value .. struct.pack('>dd', p.now, s.beforeStep) end
+  local value = pack('>ddddddd', s.ends, s.a, s.b, s.serial, s.now, p.limit, p.window)
+  if s.beforeStep then value = value .. pack('>dd', p.now, s.beforeStep) end
   local ttl = ceil((s.ends - s.now) / 1000) + p.grace
   return value, string.format('%d', ttl)
 end
 
 local function save(s, p)
-  if s.ends == 0 then return redis.call('DEL', s.key) end
+  if s.ends == 0 then return call('DEL', s.key) end
   local value, ttl = encode(s, p)
-  redis.call('PSETEX', s.key, ttl, value)
+  call('PSETEX', s.key, ttl, value)
 end
 `;
