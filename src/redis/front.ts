@@ -1,6 +1,5 @@
-import { type Ask, askAt, type Tried } from '../compose/door.js';
+import { askAt } from '../compose/door.js';
 import { needsPermit } from '../compose/gate.js';
-import { RemoteDoor } from '../compose/remote.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from '../compose/upstream.js';
 import { WaitingRoom } from '../compose/waiting-room.js';
 import { checkCost, checkOut, checkSignal } from '../core/checks.js';
@@ -9,6 +8,7 @@ import type { Decision } from '../core/decision.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { AsyncGate, AsyncPermit, Key, PolicyInfo, WaitOptions } from '../core/types.js';
+import { RedisDoor } from './door.js';
 import { Keeper } from './keeper.js';
 import { ignore } from './link.js';
 import { type RedisSeat, Request, Want } from './request.js';
@@ -20,7 +20,7 @@ export class RedisFront implements AsyncGate, HearsUpstream {
   readonly maxKeyLength: number;
   readonly #seats: readonly RedisSeat[];
   readonly #keeper: Keeper;
-  readonly #door: RemoteDoor<AsyncPermit>;
+  readonly #door: RedisDoor;
   readonly #room: WaitingRoom<AsyncPermit>;
   readonly #solo: boolean;
   /** The name of an in-flight member, if there is one. */
@@ -31,16 +31,12 @@ export class RedisFront implements AsyncGate, HearsUpstream {
 
   constructor(name: string, seats: readonly RedisSeat[], maxKeyLength: number, queue: QueueSettings, solo: boolean) {
     const keeper = new Keeper(name, seats, solo);
-    const attempt = (ask: Ask): Promise<Tried<AsyncPermit>> =>
-      new Promise((resolve, reject) =>
-        keeper.decide(new Request(seats, ask, Want.Tried), true, undefined, undefined, resolve, reject),
-      );
     const clock = seats.map(({ member }) => member.settings.clock).find(isInjected);
     this.name = name;
     this.maxKeyLength = maxKeyLength;
     this.#seats = seats;
     this.#keeper = keeper;
-    this.#door = new RemoteDoor(seats, maxKeyLength, attempt, (permit) => keeper.undo(permit));
+    this.#door = new RedisDoor(seats, maxKeyLength, keeper);
     this.#room = new WaitingRoom(this.#door, queue, clock);
     this.#solo = solo;
     this.#holder = seats.find(({ member }) => member.leaseMs > 0)?.name;

@@ -175,9 +175,9 @@ export class Keeper {
   /** Answers the caller from the seats' states. */
   private answer(call: Pending, charge: Charge | undefined, degraded: boolean): void {
     const { seats } = this;
-    const { want, ask } = call.request;
+    const { want, ask, parts } = call.request;
     if (want !== Want.Tried) {
-      for (let i = 0; i < seats.length; i++) showQueue(seats[i].member, ask.keys[i], ask.costs[i], seats[i].state);
+      for (let i = 0; i < seats.length; i++) showQueue(seats[i].member, parts[i].line, ask.costs[i], seats[i].state);
     }
     const decision = want === Want.Boolean ? this.scratch : (call.out ?? createDecision());
     summarize(decision, seats);
@@ -197,7 +197,8 @@ export class Keeper {
       return;
     }
     if (charge !== undefined) this.charges.set(permit, charge);
-    call.resolve({ permit: decision.allowed ? permit : undefined, states: seats.map(({ state }) => ({ ...state })) });
+    const states = seats.map(({ state }) => ({ ...state }));
+    call.resolve({ permit: decision.allowed ? permit : undefined, states, pooled: call.request.pooled() });
   }
 
   private count({ costs }: Ask, { allowed, reason }: Decision, degraded: boolean): void {

@@ -1,7 +1,9 @@
 import type { Ask } from '../compose/door.js';
+import { POOLED } from '../compose/lobby.js';
 import { Standing } from '../compose/member.js';
 import type { Seat } from '../compose/seat.js';
 import type { Reason } from '../core/decision.js';
+import type { Key } from '../core/types.js';
 import { uniqueName } from './ids.js';
 import { POOLED_KEY } from './key-names.js';
 import type { RedisMember, Terms } from './member.js';
@@ -12,6 +14,8 @@ export type RedisSeat = Seat<RedisMember>;
 export interface Part {
   readonly terms: Terms;
   readonly standing: Standing;
+  /** The line in the member's lobby that waiters for this key stand in. */
+  readonly line: Key;
   /** Why the member refuses, where that is known without Redis. */
   readonly reason: Reason | null;
   /** Its arg in the batch: a cost, a lease id, or `SKIP`. */
@@ -60,15 +64,21 @@ export class Request {
       if (i === 0) this.tag = tag;
       this.names[i] = names.nameOf(storedKey, tag);
 
+      const line = standing === Standing.Pooled ? POOLED : key;
       let reason: Reason | null = null;
       if (standing === Standing.Refused) reason = 'unknown-key';
       else if (cost > terms.info.burst) reason = 'cost-too-high';
-      else if (want !== Want.Tried && cost > 0 && member.lobby.first(key) !== undefined) reason = 'queued';
+      else if (want !== Want.Tried && cost > 0 && member.lobby.first(line) !== undefined) reason = 'queued';
 
       let arg = reason === 'cost-too-high' ? '0' : String(cost);
       if (!terms.stored || reason === 'unknown-key') arg = SKIP;
       else if (member.leaseMs > 0) arg = `"${uniqueName()}"`;
-      this.parts[i] = { terms, standing, reason, arg };
+      this.parts[i] = { terms, standing, line, reason, arg };
     }
+  }
+
+  /** For each member, whether the key shares one allowance with all unknown keys. */
+  pooled(): boolean[] {
+    return this.parts.map(({ standing }) => standing === Standing.Pooled);
   }
 }
