@@ -32,7 +32,8 @@ export function admit(state: State, at: number, policy: Policy, cost: number, mo
   return true;
 }
 
-function expire(state: State, at: number): void {
+/** Drops the hits that no longer count. */
+export function expire(state: State, at: number): void {
   const { cells, words, hits, now } = state;
   if (cells[at] <= now) {
     if (cells[at + Cell.Used] > 0) clear(state, at);

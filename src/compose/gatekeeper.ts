@@ -7,7 +7,7 @@ import { showQueue } from './least-wait.js';
 import { type Hold, Standing } from './member.js';
 import type { MemberSeat } from './member-seat.js';
 import { toPermit } from './permit.js';
-import { passEveryday, passQuickly } from './quick-pass.js';
+import { describeEveryday, passEveryday, passQuickly } from './quick-pass.js';
 import { memberStates, summarize } from './seat.js';
 
 const enum Want {
@@ -46,7 +46,7 @@ export class Gatekeeper implements Door<Permit> {
   takeEveryday(out: Decision | null, key: Key): boolean {
     if (this.allPlain === false || passEveryday(this.seats, key) === false) return false;
     this.allowed++;
-    if (out !== null) this.describePassed(out);
+    if (out !== null) describeEveryday(this.seats, out);
     return true;
   }
 

@@ -1,4 +1,5 @@
 // A gate's paths for keys that are far from every limit. They charge all members or decline; they never refuse.
+import type { Decision } from '../core/decision.js';
 import type { Key } from '../core/types.js';
 import type { MemberSeat } from './member-seat.js';
 
@@ -17,6 +18,26 @@ export function passEveryday(seats: readonly MemberSeat[], key: Key): boolean {
     seat.at = at;
   }
   return true;
+}
+
+/** Straight after `passEveryday`: what `summarize` comes to when every member allows and every cost is 1. */
+export function describeEveryday(seats: readonly MemberSeat[], out: Decision): void {
+  let limit = 0;
+  let remaining = Number.POSITIVE_INFINITY;
+  let resetAfterMs = 0;
+  for (let i = 0; i < seats.length; i++) {
+    const { quick, state, at } = seats[i];
+    quick.describeTaken(state, at);
+    if (state.resetAfterMs > resetAfterMs) resetAfterMs = state.resetAfterMs;
+    if (state.remaining < remaining) ({ limit, remaining } = state);
+  }
+  out.allowed = true;
+  out.limit = limit;
+  out.remaining = remaining;
+  out.retryAfterMs = 0;
+  out.resetAfterMs = resetAfterMs;
+  out.reason = null;
+  out.limitedBy = null;
 }
 
 function undo(seats: readonly MemberSeat[], count: number): void {

@@ -65,6 +65,12 @@ export function checkSignal(signal: AbortSignal | null): void {
   throw invalid('RATESHIELD_INVALID_ARGUMENT', 'signal', signal, 'Pass an AbortSignal, such as controller.signal.');
 }
 
+/** The optional arguments of a decision. */
+export function checkCall(cost: number, signal: AbortSignal | undefined): void {
+  if (signal !== undefined) checkSignal(signal);
+  if (cost !== 1) checkCost(cost);
+}
+
 export function checkOut(out: unknown): void {
   if (typeof out === 'object' && out !== null) return;
   throw invalid('RATESHIELD_INVALID_ARGUMENT', 'out', out, 'Pass the result of createDecision() before the key.');

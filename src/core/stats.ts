@@ -16,6 +16,11 @@ export const DENIAL_CAUSES: readonly DenialCause[] = [
   'queue-full',
 ];
 
+/** A cause's place in `DENIAL_CAUSES`. The usual one skips the search, which is a call. */
+export function causeIndex(cause: DenialCause): number {
+  return cause === 'rate-limited' ? 0 : DENIAL_CAUSES.indexOf(cause);
+}
+
 /** Counts since creation. Calls of cost 0 only look, and are not counted. */
 export interface Stats {
   /** Keys held now. For a gate, this and the next three are sums over its members. */

@@ -35,6 +35,7 @@ export class SystemTime {
   /** V8 does away with the array from `hrtime` only if it is destructured in Node 20 and 22, and popped in 24. */
   private readonly popsPair: boolean = Number.parseInt(this.host.versions?.node ?? '', 10) >= 24;
   private date: unknown = realDate;
+  private timers: unknown = realSetTimeout;
   private followsDate: boolean = false;
   private turn: number = 0;
 
@@ -46,7 +47,7 @@ export class SystemTime {
   }
 
   read(): void {
-    if (this.date !== Date || this.hrtime !== this.host.hrtime) this.switchSource();
+    if (this.date !== Date || this.timers !== setTimeout) this.switchSource();
     this.turn ^= 1;
     SAMPLERS[this.turn](this);
     if (this.origin + this.raw < this.now) this.origin = this.now - this.raw;
@@ -76,6 +77,7 @@ export class SystemTime {
 
   private chooseSource(): void {
     this.date = Date;
+    this.timers = setTimeout;
     this.hrtime = this.host.hrtime;
     // A replaced Date alone is a wall clock that steps. With setTimeout, it is a set of fake timers.
     this.faked = Date !== realDate && setTimeout !== realSetTimeout;

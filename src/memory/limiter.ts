@@ -1,5 +1,5 @@
-import type { Decide } from '../compose/front.js';
-import { checkCost, checkOut, checkSignal } from '../core/checks.js';
+import { MEMBER } from '../compose/member.js';
+import { checkCall, checkOut } from '../core/checks.js';
 import type { Decision } from '../core/decision.js';
 import { limiterSettings } from '../core/settings.js';
 import type { Key, Limiter, LimiterOptions } from '../core/types.js';
@@ -7,34 +7,30 @@ import { LocalMeter } from './local-meter.js';
 import { MeterFront } from './meter-front.js';
 
 class MemoryLimiter extends MeterFront {
-  readonly #meter: LocalMeter;
-  readonly #decide: Decide = this.#decideInFull.bind(this);
-
-  constructor(meter: LocalMeter) {
-    super(meter);
-    this.#meter = meter;
-  }
+  // Given its value here and not in a constructor, so that V8 knows its class without a check.
+  readonly #meter: LocalMeter = this[MEMBER] as LocalMeter;
+  readonly #decide = this.#decideFound.bind(this);
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
+    if (cost !== 1 || signal !== undefined) checkCall(cost, signal);
     const meter = this.#meter;
-    if (cost === 1 && signal === undefined && meter.takeEveryday(meter.recall(key)) === true) return true;
-    return this.#decide(null, key, cost, signal) === true;
+    const at = meter.cache.find(key);
+    return (cost === 1 && meter.takeEveryday(at) === true) || this.#decide(null, key, cost, at) === true;
   }
 
   checkInto(out: Decision, key: Key, cost: number = 1, signal?: AbortSignal): Decision {
     if (typeof out !== 'object' || out === null) checkOut(out);
+    if (cost !== 1 || signal !== undefined) checkCall(cost, signal);
     const meter = this.#meter;
-    const at = cost === 1 && signal === undefined ? meter.recall(key) : 0;
-    if (meter.takeEveryday(at) === true) meter.describeTaken(out, at);
-    else this.#decide(out, key, cost, signal);
+    const at = meter.cache.find(key);
+    if (cost === 1 && meter.takeEveryday(at) === true) meter.describeTaken(out, at);
+    else this.#decide(out, key, cost, at);
     return out;
   }
 
-  #decideInFull(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
-    if (signal !== undefined) checkSignal(signal);
-    if (cost !== 1) checkCost(cost);
+  #decideFound(out: Decision | null, key: Key, cost: number, at: number): boolean {
     const meter = this.#meter;
-    return meter.lobby.lines.size === 0 ? meter.decide(out, key, cost) : this.keeper().decide(out, key, cost);
+    return meter.lobby.lines.size === 0 ? meter.decide(out, key, cost, at) : this.keeper().decide(out, key, cost);
   }
 }
 

@@ -1,5 +1,4 @@
 import { admit } from '../algorithms/dispatch.js';
-import { describeOne, takeOne, undoOne } from '../algorithms/everyday.js';
 import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode } from '../algorithms/state.js';
 import { type QuickMember, Standing } from '../compose/member.js';
@@ -20,7 +19,7 @@ export class LocalMeter extends Meter implements QuickMember {
   readonly backend: 'memory' = 'memory';
   readonly id: string = '';
   readonly quick: QuickMember = this;
-  private readonly cache: KeyCache;
+  readonly cache: KeyCache;
 
   constructor(settings: LimiterSettings) {
     super(settings);
@@ -44,17 +43,11 @@ export class LocalMeter extends Meter implements QuickMember {
   }
 
   takeEveryday(at: number): boolean {
-    const { time, table } = this;
-    // Comparing with true and false spares V8 asking what else a value might be.
-    if (at === 0 || time.shares <= 0 || table.tracksKeys === true || takeOne(table, at, this.spare) === false)
-      return false;
-    time.shares--;
-    return true;
+    return this.table.tracksKeys === false && this.everyday.take(this.table, at);
   }
 
   undoEveryday(at: number): void {
-    undoOne(this.table, at, this.spare);
-    this.time.shares++;
+    this.everyday.undo(this.table, at);
   }
 
   quickLook(at: number, cost: number): boolean {
@@ -64,19 +57,18 @@ export class LocalMeter extends Meter implements QuickMember {
   quickTake(at: number, cost: number): boolean {
     const { table, time } = this;
     if (at === 0 || cost === 0 || time.shares <= 0) return false;
-    if (!(cost === 1 && takeOne(table, at, this.spare)) && !admit(table, at, this.spare, cost, Mode.Take)) return false;
+    if (admit(table, at, this.spare, cost, Mode.Take) === false) return false;
     time.shares--;
     if (table.tracksKeys) table.touch(at, true);
     return true;
   }
 
   describeTaken(out: Decision, at: number): void {
-    if (describeOne(out, this.table, at, this.policy) === false) this.describeUsage(out, at);
+    this.everyday.describe(out, this.table, at);
   }
 
-  /** The decision for a key that has no waiters. */
-  decide(out: Decision | null, key: Key, cost: number): boolean {
-    const at = this.cache.find(key);
+  /** The decision for a key that has no waiters, straight after `cache.find` gave `at`. */
+  decide(out: Decision | null, key: Key, cost: number, at: number): boolean {
     if (this.quickTake(at, cost) === true) {
       if (out !== null) this.describeTaken(out, at);
       return true;
@@ -151,8 +143,6 @@ export class LocalMeter extends Meter implements QuickMember {
 
   protected override readClock(share: boolean): void {
     super.readClock(share);
-    const { table, time } = this;
-    table.now = time.now;
-    table.millisecond = time.millisecond;
+    this.table.now = this.time.now;
   }
 }

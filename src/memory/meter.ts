@@ -1,4 +1,5 @@
 import { admit, findRetry, force, measure, refund } from '../algorithms/dispatch.js';
+import { Everyday } from '../algorithms/everyday.js';
 import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode, type Receipt } from '../algorithms/state.js';
 import { Lobby } from '../compose/lobby.js';
@@ -7,7 +8,7 @@ import { checkKey } from '../core/checks.js';
 import type { Decision, Reason } from '../core/decision.js';
 import { invalidOption } from '../core/errors.js';
 import { isMetered, type LimiterSettings, policyInfo, type RateSettings } from '../core/settings.js';
-import { DENIAL_CAUSES, type Stats } from '../core/stats.js';
+import { causeIndex, type Stats } from '../core/stats.js';
 import { Time } from '../core/time.js';
 import type { Key, KeyCounts, PolicyInfo, Rate } from '../core/types.js';
 import { evict } from '../table/evict.js';
@@ -45,13 +46,17 @@ export abstract class Meter implements Member {
   protected policy!: Policy;
   /** The policy with half the capacity. */
   protected spare!: Policy;
+  protected everyday!: Everyday;
   protected metered: boolean = false;
   /** The most that one call may cost. */
   protected capacity: number = Number.NaN;
+  private readonly shutsWhenFull: boolean;
+  private mayShare: boolean = false;
   private grace: number = 0;
 
   constructor(settings: LimiterSettings) {
     this.settings = settings;
+    this.shutsWhenFull = settings.whenFull === 'deny';
     this.time = new Time(settings.clock);
   }
 
@@ -100,13 +105,13 @@ export abstract class Meter implements Member {
 
   count(reason: Reason | null): void {
     const { table } = this;
-    table.counts[reason === null ? Count.Allowed : Count.Denied + DENIAL_CAUSES.indexOf(reason)]++;
+    table.counts[reason === null ? Count.Allowed : Count.Denied + causeIndex(reason)]++;
     if (table.tracksKeys && this.at !== 0) table.touch(this.at, reason === null);
   }
 
   describe(out: Decision, cost: number, reason: Reason | null): void {
     const { table, at } = this;
-    this.describeUsage(out, at);
+    this.describeUsage(out);
     if (!this.metered) {
       out.remaining = this.capacity;
       out.resetAfterMs = 0;
@@ -173,15 +178,21 @@ export abstract class Meter implements Member {
 
   /** The whole decision for the key in hand, for a limiter on its own. */
   protected decideEntered(out: Decision | null, key: Key, cost: number): boolean {
-    const reason = this.look(cost);
-    if (reason === null) this.take(key, cost);
+    let reason: Reason | null;
+    if (this.at !== 0 && cost > 0 && cost <= this.capacity && this.metered === true && this.unknown === false) {
+      // What `look` and `take` come to for a key that is held, with the arithmetic done once.
+      reason = admit(this.table, this.at, this.policy, cost, Mode.Take) === true ? null : 'rate-limited';
+    } else {
+      reason = this.look(cost);
+      if (reason === null) this.take(key, cost);
+    }
     if (cost !== 0) this.count(reason);
     if (out !== null) this.describe(out, cost, reason);
     return reason === null;
   }
 
-  protected describeUsage(out: Decision, at: number): void {
-    const { table, capacity } = this;
+  private describeUsage(out: Decision): void {
+    const { table, at, capacity } = this;
     measure(table, at, this.policy);
     const ahead = table.cells[at] - table.now;
     out.allowed = true;
@@ -198,14 +209,16 @@ export abstract class Meter implements Member {
     this.rateInfo = policyInfo(this.settings.name, rate);
     this.policy = policy;
     this.spare = new Policy(rate, policy.revision, Math.floor(policy.capacity / 2));
+    this.everyday = new Everyday(policy, this.spare, this.time);
     this.metered = isMetered(rate.limit);
     this.capacity = this.rateInfo.burst;
+    this.mayShare = this.metered && this.capacity > MAX_PRECISE_CAPACITY;
     this.grace = Math.min(policy.window, MAX_GRACE) | 0;
   }
 
   protected readClock(share: boolean): void {
     const { time } = this;
-    if (share && this.metered && this.capacity > MAX_PRECISE_CAPACITY && this.lobby.lines.size === 0) {
+    if (share === true && this.mayShare === true && this.lobby.lines.size === 0) {
       time.readToShare();
     } else {
       time.setShares(0);
@@ -219,7 +232,7 @@ export abstract class Meter implements Member {
   }
 
   private isShut(): boolean {
-    return this.settings.whenFull === 'deny' && !this.hasRoom();
+    return this.shutsWhenFull === true && !this.hasRoom();
   }
 
   private overrun(key: Key, amount: number): void {

@@ -7,7 +7,7 @@ import { type LimiterSettings, limiterSettings } from '../core/settings.js';
 import { SystemTime } from '../core/system-time.js';
 import type { Key, Limiter, LimiterOptions } from '../core/types.js';
 import { MeterFront } from '../memory/meter-front.js';
-import { drawSeeds } from '../table/key-name.js';
+import { drawSecret } from '../table/key-name.js';
 import { bufferBytes, type Plan, readPlan, viewsOf, writePlan } from './layout.js';
 import { SharedMeter } from './shared-meter.js';
 
@@ -67,12 +67,12 @@ export function createSharedLimiter(options: SharedLimiterOptions): SharedLimite
     settings: portable,
     clock: clockKind(clock),
     hasKnownKey: knownKey !== undefined,
+    secret: drawSecret(),
     origin: new SystemTime().origin,
   };
   const buffer = new SharedArrayBuffer(bufferBytes(plan));
   const views = viewsOf(buffer, plan);
   writePlan(buffer, plan);
-  views.name.seeds.set(drawSeeds());
   return new SharedFront(new SharedMeter(settings, plan, views, true), buffer);
 }
 

@@ -1,5 +1,5 @@
 import type { Key } from '../core/types.js';
-import { type KeyName, Seed } from '../table/key-name.js';
+import type { KeyName } from '../table/key-name.js';
 import { StringCache } from '../table/string-cache.js';
 
 /** A route's words. Route 0 stands for none. */
@@ -8,7 +8,7 @@ const enum Route {
   W1,
   W2,
   W3,
-  Shard,
+  Hash,
   At,
   Words,
 }
@@ -46,14 +46,15 @@ export class KeyRoutes {
       name.w1 = routes[route + Route.W1];
       name.w2 = routes[route + Route.W2];
       name.w3 = routes[route + Route.W3];
-      this.shard = routes[route + Route.Shard];
+      name.hash = routes[route + Route.Hash];
+      this.shard = (name.hash >>> 22) & this.shardMask;
       this.hint = routes[route + Route.At];
     }
   }
 
   /** For a name that is set already. */
   followName(): void {
-    this.shard = this.name.hash(Seed.ShardHash) & this.shardMask;
+    this.shard = (this.name.hash >>> 22) & this.shardMask;
     this.hint = 0;
   }
 
@@ -71,7 +72,7 @@ export class KeyRoutes {
       larger.set(this.routes);
       this.routes = larger;
     }
-    this.routes.set([name.w0, name.w1, name.w2, name.w3, this.shard, at], end);
+    this.routes.set([name.w0, name.w1, name.w2, name.w3, name.hash, at], end);
     this.cache.add(key, end);
     this.end += Route.Words;
   }

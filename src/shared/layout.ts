@@ -1,10 +1,10 @@
-// The buffer: a header, the hash seeds, the roster, the locks, the census, log entries, and the shards. Every thread lays
+// The buffer: a header, the roster, the locks, the census, log entries, and the shards. Every thread lays
 // its views over it by running the same code on the same plan.
 import { Kind, Policy } from '../algorithms/policy.js';
 import { invalid } from '../core/errors.js';
 import type { LimiterSettings } from '../core/settings.js';
-import { KeyName, Seed } from '../table/key-name.js';
-import { asWords, type Memory } from '../table/memory.js';
+import { KeyName, type Secret } from '../table/key-name.js';
+import type { Memory } from '../table/memory.js';
 import { censusCells } from './census.js';
 import { lockCells } from './locks.js';
 import { ROSTER_CELLS } from './roster.js';
@@ -26,6 +26,7 @@ export interface Plan {
   readonly settings: Omit<LimiterSettings, 'clock' | 'knownKey'>;
   readonly clock: 'default' | 'precise' | 'injected';
   readonly hasKnownKey: boolean;
+  readonly secret: Secret;
   /** `SystemTime.origin` of the creating thread. */
   readonly origin: number;
 }
@@ -84,12 +85,12 @@ function parse(json: string): Plan | undefined {
   }
 }
 
-function layOut({ shards, settings }: Plan, allocate: Memory['allocate']): Views {
+function layOut({ shards, settings, secret }: Plan, allocate: Memory['allocate']): Views {
   const region = (length: number): Float64Array => {
     allocate(GAP_CELLS);
     return allocate(length);
   };
-  const name = new KeyName(settings.maxKeyLength, asWords(region(Seed.Words / 2)));
+  const name = new KeyName(settings.maxKeyLength, secret);
   const views = {
     name,
     roster: region(ROSTER_CELLS),

@@ -1,4 +1,3 @@
-import { describeOne, takeOne } from '../algorithms/everyday.js';
 import { gauge } from '../algorithms/state.js';
 import { Standing } from '../compose/member.js';
 import { copyDecision, createDecision, type Decision } from '../core/decision.js';
@@ -149,17 +148,12 @@ export class SharedMeter extends Meter {
     const current = this.census.revision === this.revision && state[ShardCell.Revision] === this.policy.revision;
     const at = routes.hint !== 0 && table.isNamed(routes.hint) === true ? routes.hint : table.find();
     table.now = Math.max(time.now, state[ShardCell.Time]);
-    table.millisecond = time.millisecond;
-    const taken = current && at !== 0 && takeOne(table, at, this.spare) === true;
+    const taken = current && this.everyday.take(table, at) === true;
     if (taken) {
-      time.shares--;
       this.presence.countAllowed();
       if (table.tracksKeys === true) table.touch(at, true);
       // Into our own object, because a write to the caller's could throw with the lock held.
-      if (out !== null && !describeOne(this.taken, table, at, this.policy)) {
-        this.table = table;
-        this.describeUsage(this.taken, at);
-      }
+      if (out !== null) this.everyday.describe(this.taken, table, at);
     }
     locks.unlock(index);
     if (at !== routes.hint || at === 0) routes.note(key, at, this.census.claimed);

@@ -1,10 +1,9 @@
 import type { Key } from '../core/types.js';
-import { Tag } from './key-name.js';
 import { type KeyTable, Word } from './key-table.js';
 import { StringCache } from './string-cache.js';
 
-const HINTS = 4096;
-const NO_HINTS: Int32Array = /* @__PURE__ */ new Int32Array(1);
+const INTEGER_PAIRS = 4096;
+const NO_INTEGERS: Int32Array = /* @__PURE__ */ new Int32Array(2);
 
 /** The quick way into a small private table, for keys that come again and again. */
 export class KeyCache {
@@ -13,9 +12,11 @@ export class KeyCache {
   private readonly records: StringCache = new StringCache(() => this.dropLines());
   /** The cached strings. A record's `Word.Line` is its place here, where 0 stands for none. */
   private lines: string[] = [''];
-  /** By an integer's low bits, the record where one like it was last found. The record itself says if it is right. */
-  private hints: Int32Array = NO_HINTS;
-  private hintMask: number = 0;
+  /** Pairs of a 32-bit integer and its record, placed by the integer's low bits. */
+  private integers: Int32Array = NO_INTEGERS;
+  private pairMask: number = 0;
+  /** Bound, which keeps V8 from spending the inlining budget of `find`'s callers on it. */
+  private readonly search: (key: Key) => number = this.findByName.bind(this);
 
   constructor(table: KeyTable) {
     this.table = table;
@@ -24,31 +25,30 @@ export class KeyCache {
   /** The key's record. For an absent key it is 0, with the key left in the table's `name`. Throws for a bad key. */
   find(key: Key): number {
     const at = this.recall(key);
-    return at !== 0 ? at : this.findByName(key);
+    return at !== 0 ? at : this.search(key) | 0;
   }
 
-  /** The key's record if it can be found without naming the key, or else 0. */
+  /** The key's record if that is next to free, or else 0. */
   recall(key: Key): number {
-    return typeof key === 'string' ? this.records.get(key) : this.recallInteger(key);
+    if (typeof key === 'string') return this.records.get(key);
+    if (typeof key !== 'number') return 0;
+    const pair = (key << 1) & this.pairMask;
+    return this.integers[pair] === key ? this.integers[pair | 1] : 0;
   }
 
   /** Must be called before the table removes a record. */
   forget(at: number): void {
-    const line = this.table.words[2 * at + Word.Line];
+    const { words } = this.table;
+    const line = words[2 * at + Word.Line];
     if (line !== 0) this.records.set(this.lines[line], 0);
+    const pair = (words[2 * at + Word.W0] << 1) & this.pairMask;
+    if (this.integers[pair | 1] === at) this.integers[pair | 1] = 0;
   }
 
   clear(): void {
     this.records.clear();
-    this.hints = NO_HINTS;
-    this.hintMask = 0;
-  }
-
-  private recallInteger(key: number): number {
-    if (typeof key !== 'number') return 0;
-    const at = this.hints[key & this.hintMask];
-    const { words } = this.table;
-    return at !== 0 && words[2 * at + Word.W0] === key && words[2 * at + Word.W3] === Tag.Int32 ? at : 0;
+    this.integers = NO_INTEGERS;
+    this.pairMask = 0;
   }
 
   private findByName(key: Key): number {
@@ -64,10 +64,12 @@ export class KeyCache {
     if (typeof key === 'string') {
       this.records.add(key, at);
       this.table.words[2 * at + Word.Line] = this.lines.push(key) - 1;
-    } else {
-      if (this.hints === NO_HINTS) this.hints = new Int32Array(HINTS);
-      this.hintMask = HINTS - 1;
-      this.hints[key & this.hintMask] = at;
+    } else if ((key | 0) === key) {
+      if (this.integers === NO_INTEGERS) this.integers = new Int32Array(2 * INTEGER_PAIRS);
+      this.pairMask = 2 * (INTEGER_PAIRS - 1);
+      const pair = (key << 1) & this.pairMask;
+      this.integers[pair] = key;
+      this.integers[pair | 1] = at;
     }
   }
 

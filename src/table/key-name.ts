@@ -6,6 +6,7 @@
 // get one name with a chance of 2^-96, whoever chooses them.
 import { checkKey } from '../core/checks.js';
 import type { Key } from '../core/types.js';
+import { HASH_FACTORS, NameHash } from './name-hash.js';
 
 /** The top byte of the last word: 1 to 15 for a short string's length, or one of these. 0 marks a free record. */
 export const enum Tag {
@@ -18,66 +19,51 @@ export const enum Tag {
   Unknown = 19 << 24,
 }
 
-/** Offsets into the seeds. */
-export const enum Seed {
-  BucketHash = 0,
-  ShardHash = 8,
-  Mac = 16,
-  Words = 20,
+/** Random 32-bit words: the hash's factors, then the four of the MAC's key. */
+export type Secret = readonly number[];
+
+export function drawSecret(): Secret {
+  return [...crypto.getRandomValues(new Int32Array(HASH_FACTORS + 4))];
 }
 
-export function drawSeeds(): Int32Array {
-  return crypto.getRandomValues(new Int32Array(Seed.Words));
-}
-
-/**
- * 32 bits of a name's hash. The sum is multilinear in 16-bit pieces with secret factors, so no choice of two names
- * makes it collide more often than once in 2^17. The rest spreads its high bits, the strong ones, over the low.
- */
-export function hashName(seeds: Int32Array, seed: Seed, w0: number, w1: number, w2: number, w3: number): number {
-  let hash = (Math.imul(w0, seeds[seed]) + Math.imul(w0 >>> 16, seeds[seed + 1])) | 0;
-  hash = (hash + Math.imul(w1, seeds[seed + 2]) + Math.imul(w1 >>> 16, seeds[seed + 3])) | 0;
-  hash = (hash + Math.imul(w2, seeds[seed + 4]) + Math.imul(w2 >>> 16, seeds[seed + 5])) | 0;
-  hash = (hash + Math.imul(w3, seeds[seed + 6]) + Math.imul(w3 >>> 16, seeds[seed + 7])) | 0;
-  hash = Math.imul(hash ^ (hash >>> 16), 0x7feb352d);
-  return hash ^ (hash >>> 15);
-}
-
-const UNSEEDED: Int32Array = /* @__PURE__ */ new Int32Array(Seed.Words);
-
-/** The name of the key in hand. One is reused for every call. */
+/** The name of the key in hand, and its hash. One is reused for every call. */
 export class KeyName {
   w0: number = 0;
   w1: number = 0;
   w2: number = 0;
   w3: number = 0;
-  seeds: Int32Array;
+  hash: number = 0;
+  hasher: NameHash;
+  private secret: Secret | undefined = undefined;
   private readonly maxKeyLength: number;
 
-  constructor(maxKeyLength: number, seeds: Int32Array = UNSEEDED) {
+  /** Without a secret, one is drawn on first use, because edge runtimes refuse random numbers while a module loads. */
+  constructor(maxKeyLength: number, secret?: Secret) {
     this.maxKeyLength = maxKeyLength;
-    this.seeds = seeds;
+    this.hasher = new NameHash(secret ?? new Array(HASH_FACTORS).fill(0));
+    this.secret = secret;
   }
 
   /** Throws for an invalid key. */
   set(key: Key): void {
-    // Drawn on first use, because edge runtimes refuse random numbers while a module loads.
-    if (this.seeds === UNSEEDED) this.seeds = drawSeeds();
+    if (this.secret === undefined) this.draw();
     if (typeof key === 'string' && key.length !== 0 && key.length <= this.maxKeyLength) {
-      if (key.length > Tag.MaxShort || !this.setShort(key)) this.setLong(key);
+      if (key.length > Tag.MaxShort || this.setShort(key) === false) this.setLong(key);
     } else {
-      checkKey(key, this.maxKeyLength);
-      const low = (key as number) | 0;
-      this.setWords(low, (((key as number) - low) / 2 ** 32) | 0, 0, low === key ? Tag.Int32 : Tag.Integer);
+      this.setInteger(key as number);
     }
+    this.hash = this.hasher.of(this.w0, this.w1, this.w2, this.w3);
   }
 
   setUnknown(): void {
+    if (this.secret === undefined) this.draw();
     this.setWords(0, 0, 0, Tag.Unknown);
+    this.hash = this.hasher.of(0, 0, 0, Tag.Unknown);
   }
 
-  hash(seed: Seed): number {
-    return hashName(this.seeds, seed, this.w0, this.w1, this.w2, this.w3);
+  private draw(): void {
+    this.secret = drawSecret();
+    this.hasher = new NameHash(this.secret);
   }
 
   private setWords(w0: number, w1: number, w2: number, w3: number): void {
@@ -85,6 +71,12 @@ export class KeyName {
     this.w1 = w1;
     this.w2 = w2;
     this.w3 = w3;
+  }
+
+  private setInteger(key: number): void {
+    checkKey(key, this.maxKeyLength);
+    const low = key | 0;
+    this.setWords(low, ((key - low) / 2 ** 32) | 0, 0, low === key ? Tag.Int32 : Tag.Integer);
   }
 
   /** Each four characters push the words along, and the rest go beside the tag. False if one is not Latin-1. */
@@ -116,39 +108,58 @@ export class KeyName {
   }
 
   private setLong(key: string): void {
-    if (!this.digest(key, false)) this.digest(key, true);
+    if (this.digestLatin1(key) === false) this.digestWide(key);
   }
 
-  /** Takes four Latin-1 characters a word, or two of any kind when `wide`. False if that lost bits. */
-  private digest(key: string, wide: boolean): boolean {
-    const { seeds } = this;
+  /** Takes four characters a word. False if one is not Latin-1. */
+  private digestLatin1(key: string): boolean {
     const { length } = key;
-    this.setWords(seeds[Seed.Mac], seeds[Seed.Mac + 1], seeds[Seed.Mac + 2], seeds[Seed.Mac + 3]);
+    this.startDigest();
     let seen = 0;
-    for (let i = 0, words = 1; i < length; words++) {
-      let word = 0;
-      if (!wide && i + 3 < length) {
-        const a = key.charCodeAt(i);
-        const b = key.charCodeAt(i + 1);
-        const c = key.charCodeAt(i + 2);
-        const d = key.charCodeAt(i + 3);
-        seen |= a | b | c | d;
-        word = (a << 24) | (b << 16) | (c << 8) | d;
-        i += 4;
-      } else {
-        for (const end = wide ? Math.min(i + 2, length) : length; i < end; i++) {
-          const code = key.charCodeAt(i);
-          seen |= code;
-          word = (word << (wide ? 16 : 8)) | code;
-        }
-      }
-      // Turning the state by a word brings each of its four words under the input in turn.
-      this.setWords(this.w1, this.w2, this.w3, this.w0 ^ word);
-      if ((words & 3) === 0 || i === length) this.permute();
+    let i = 0;
+    for (; i + 3 < length; i += 4) {
+      const a = key.charCodeAt(i);
+      const b = key.charCodeAt(i + 1);
+      const c = key.charCodeAt(i + 2);
+      const d = key.charCodeAt(i + 3);
+      seen |= a | b | c | d;
+      this.absorb((a << 24) | (b << 16) | (c << 8) | d);
+      if ((i & 15) === 12) this.permute();
     }
+    if (i < length) {
+      let rest = 0;
+      for (; i < length; i++) {
+        const code = key.charCodeAt(i);
+        seen |= code;
+        rest = (rest << 8) | code;
+      }
+      this.absorb(rest);
+    }
+    if ((length & 15) !== 0) this.permute();
     // A CBC-MAC is sound only among inputs of one length, so the length is part of the name.
-    this.w3 = (wide ? Tag.LongWide : Tag.Long) | length;
-    return wide || seen < 256;
+    this.w3 = Tag.Long | length;
+    return seen < 256;
+  }
+
+  /** Takes two characters of any kind a word. */
+  private digestWide(key: string): void {
+    const { length } = key;
+    this.startDigest();
+    for (let i = 0; i < length; i += 2) {
+      this.absorb((key.charCodeAt(i) << 16) | (i + 1 < length ? key.charCodeAt(i + 1) : 0));
+      if ((i & 7) === 6 || i + 2 >= length) this.permute();
+    }
+    this.w3 = Tag.LongWide | length;
+  }
+
+  private startDigest(): void {
+    const secret = this.secret as Secret;
+    this.setWords(secret[HASH_FACTORS], secret[HASH_FACTORS + 1], secret[HASH_FACTORS + 2], secret[HASH_FACTORS + 3]);
+  }
+
+  /** Turning the state by a word brings each of its four words under the input in turn. */
+  private absorb(word: number): void {
+    this.setWords(this.w1, this.w2, this.w3, this.w0 ^ word);
   }
 
   /** The eight rounds of Chaskey (Mouha et al., 2014), which needs only 32-bit arithmetic. */

@@ -8,7 +8,7 @@
 // moves more than that.
 import type { HitPool } from '../algorithms/hit-pool.js';
 import type { State } from '../algorithms/state.js';
-import { hashName, type KeyName, Seed } from './key-name.js';
+import type { KeyName } from './key-name.js';
 import { asWords, type Memory } from './memory.js';
 import { indexCells, RecoveryIndex } from './recovery-index.js';
 
@@ -89,12 +89,14 @@ export class KeyTable implements State {
   find(): number {
     const { words, name } = this;
     const { w0, w1, w2, w3 } = name;
-    let at = this.heads[this.bucket(hashName(name.seeds, Seed.BucketHash, w0, w1, w2, w3))];
+    let at = this.heads[this.bucket(name.hash)];
     // `isNamed`, written out: V8 leaves it a call, and that delays the next cache miss in a large table.
-    for (; at !== 0; at = words[(at << 1) + Word.Next]) {
+    while (at !== 0) {
+      // `| 0` spares a check for overflow.
       const word = at << 1;
-      const differs = (words[word + Word.W0] ^ w0) | (words[word + Word.W1] ^ w1) | (words[word + Word.W2] ^ w2);
-      if ((differs | (words[word + Word.W3] ^ w3)) === 0) break;
+      const differs = (words[(word + Word.W0) | 0] ^ w0) | (words[(word + Word.W1) | 0] ^ w1);
+      if ((differs | (words[(word + Word.W2) | 0] ^ w2) | (words[(word + Word.W3) | 0] ^ w3)) === 0) break;
+      at = words[(word + Word.Next) | 0];
     }
     return at;
   }
@@ -126,7 +128,7 @@ export class KeyTable implements State {
     words[2 * at + Word.Line] = 0;
     // Last, because this word is what makes the record exist for `rebuild`.
     words[2 * at + Word.W3] = name.w3;
-    this.link(at);
+    this.link(at, name.hash);
     meta[Meta.Size]++;
     while (this.buckets < meta[Meta.Size] * BUCKETS_PER_KEY) this.splitBucket();
     return at;
@@ -134,7 +136,7 @@ export class KeyTable implements State {
 
   remove(at: number): void {
     const { words, heads } = this;
-    const bucket = this.bucketOf(at);
+    const bucket = this.bucket(this.hashOf(at));
     if (heads[bucket] === at) {
       heads[bucket] = words[2 * at + Word.Next];
     } else {
@@ -154,7 +156,7 @@ export class KeyTable implements State {
     this.meta[Meta.Size] = 0;
     for (let at = this.stride; at <= this.top; at += this.stride) {
       if (this.holds(at)) {
-        this.link(at);
+        this.link(at, this.hashOf(at));
         this.recovery.include(this.cells, at);
         this.meta[Meta.Size]++;
       } else {
@@ -185,18 +187,14 @@ export class KeyTable implements State {
     return bucket & (this.mask >> ((this.buckets - 1 - bucket) >>> 31));
   }
 
-  private bucketOf(at: number): number {
+  private hashOf(at: number): number {
     const { words } = this;
-    const word = 2 * at;
-    const w0 = words[word + Word.W0];
-    const w1 = words[word + Word.W1];
-    return this.bucket(
-      hashName(this.name.seeds, Seed.BucketHash, w0, w1, words[word + Word.W2], words[word + Word.W3]),
-    );
+    const word = (at << 1) + Word.W0;
+    return this.name.hasher.of(words[word], words[word + 1], words[word + 2], words[word + 3]);
   }
 
-  private link(at: number): void {
-    const bucket = this.bucketOf(at);
+  private link(at: number, hash: number): void {
+    const bucket = this.bucket(hash);
     this.words[2 * at + Word.Next] = this.heads[bucket];
     this.heads[bucket] = at;
   }
@@ -213,7 +211,7 @@ export class KeyTable implements State {
     this.heads[twin] = 0;
     while (at !== 0) {
       const next = this.words[2 * at + Word.Next];
-      this.link(at);
+      this.link(at, this.hashOf(at));
       at = next;
     }
   }

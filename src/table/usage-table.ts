@@ -41,8 +41,6 @@ export class UsageTable extends KeyTable {
   readonly countsCell: number;
   /** Whether `touch` has anything to do. */
   readonly tracksKeys: boolean;
-  /** `now`, rounded down to a millisecond. Kept only for the quick path. */
-  millisecond: number = Number.NaN;
   cache: KeyCache | undefined = undefined;
   /** Changes whenever a record is removed, so that a remembered offset can be trusted until then. */
   removals: number = 0;
