@@ -23,6 +23,8 @@ export interface Waitable {
 export interface Tried<P> {
   readonly permit: P | undefined;
   readonly states: readonly Decision[];
+  /** For each member, what its seat's `pooled` is for this call. */
+  readonly pooled: readonly boolean[];
 }
 
 /** What a waiting room waits at. `P` is its kind of permit. */

@@ -1,6 +1,6 @@
-import { checkCost, checkSignal } from '../core/checks.js';
+import { checkCall } from '../core/checks.js';
 import type { Clock } from '../core/clock.js';
-import type { Decision, Permit } from '../core/decision.js';
+import type { Permit } from '../core/decision.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { Key, PermitSource, PolicyInfo, WaitOptions } from '../core/types.js';
@@ -9,12 +9,6 @@ import { MEMBER, type Member } from './member.js';
 import { MemberSeat } from './member-seat.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from './upstream.js';
 import { WaitingRoom } from './waiting-room.js';
-
-/**
- * The slow path of `allow` and `checkInto`. Fronts keep it as a bound function, which V8 does not inline once it has
- * seen two, so that the inlining budget goes to the everyday path.
- */
-export type Decide = (out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined) => boolean;
 
 /** The public calls that limiters, in-flight limits and gates in this process have in common. */
 export abstract class Front implements PermitSource, HearsUpstream {
@@ -36,8 +30,7 @@ export abstract class Front implements PermitSource, HearsUpstream {
   protected abstract addStats(stats: Stats): void;
 
   acquire(key: Key, cost: number = 1, signal?: AbortSignal): Permit {
-    if (signal !== undefined) checkSignal(signal);
-    checkCost(cost);
+    checkCall(cost, signal);
     return this.keeper().acquire(key, cost);
   }
 
@@ -79,6 +72,7 @@ export class MemberFront extends Front {
   readonly backend: 'memory' | 'shared';
   readonly maxKeyLength: number;
   readonly #member: Member;
+  #info: PolicyInfo | undefined = undefined;
   #policies: readonly PolicyInfo[] = [];
   #keeper: Gatekeeper | undefined = undefined;
 
@@ -96,7 +90,10 @@ export class MemberFront extends Front {
 
   get policies(): readonly PolicyInfo[] {
     const { info } = this.#member;
-    if (this.#policies[0] !== info) this.#policies = Object.freeze([info]);
+    if (this.#info !== info) {
+      this.#info = info;
+      this.#policies = Object.freeze([info]);
+    }
     return this.#policies;
   }
 

@@ -1,14 +1,16 @@
-import { checkCost, checkKey, checkOut, checkSignal } from '../core/checks.js';
+import { checkCall, checkKey, checkOut } from '../core/checks.js';
 import { isInjected } from '../core/clock.js';
 import { createDecision, type Decision } from '../core/decision.js';
 import { RateShieldError } from '../core/errors.js';
 import type { QueueSettings } from '../core/settings.js';
 import { addDenials, emptyStats, type Stats } from '../core/stats.js';
 import type { Gate, Key, PolicyInfo } from '../core/types.js';
-import { type Decide, Front } from './front.js';
+import { Front } from './front.js';
 import { Gatekeeper } from './gatekeeper.js';
 import type { MemberSeat } from './member-seat.js';
 import { memberStates } from './seat.js';
+
+type Decide = (out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined) => boolean;
 
 /** What `combine` returns for members in this process. */
 export class CombinedGate extends Front implements Gate {
@@ -18,6 +20,7 @@ export class CombinedGate extends Front implements Gate {
   readonly #keeper: Gatekeeper;
   /** The name of an in-flight member, if there is one. */
   readonly #holder: string | undefined;
+  /** Bound, which keeps V8 from spending the everyday path's inlining budget on it. */
   readonly #decide: Decide = this.#decideInFull.bind(this);
   #infos: readonly PolicyInfo[] = [];
   #policies: readonly PolicyInfo[] = [];
@@ -34,10 +37,8 @@ export class CombinedGate extends Front implements Gate {
 
   get policies(): readonly PolicyInfo[] {
     const { seats } = this.#keeper;
-    if (seats.some((seat, i) => seat.member.info !== this.#infos[i])) {
-      this.#infos = seats.map((seat) => seat.member.info);
-      this.#policies = Object.freeze(seats.map(({ name }, i) => Object.freeze({ ...this.#infos[i], name })));
-    }
+    // A plain loop, because middleware reads this for every request.
+    for (let i = 0; i < seats.length; i++) if (seats[i].member.info !== this.#infos[i]) this.#listPolicies();
     return this.#policies;
   }
 
@@ -80,9 +81,14 @@ export class CombinedGate extends Front implements Gate {
     addDenials(stats, this.#keeper.denied, 0);
   }
 
+  #listPolicies(): void {
+    const { seats } = this.#keeper;
+    this.#infos = seats.map((seat) => seat.member.info);
+    this.#policies = Object.freeze(seats.map(({ name }, i) => Object.freeze({ ...this.#infos[i], name })));
+  }
+
   #decideInFull(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
-    if (signal !== undefined) checkSignal(signal);
-    if (cost !== 1) checkCost(cost);
+    checkCall(cost, signal);
     if (this.#holder !== undefined) throw needsPermit(this.#holder);
     return this.#keeper.decide(out, key, cost);
   }

@@ -1,6 +1,6 @@
 import { checkKey } from '../core/checks.js';
 import { createDecision, type Decision, type Permit, type Reason } from '../core/decision.js';
-import { DENIAL_CAUSES } from '../core/stats.js';
+import { causeIndex, DENIAL_CAUSES } from '../core/stats.js';
 import type { Key } from '../core/types.js';
 import type { Ask, Door } from './door.js';
 import { showQueue } from './least-wait.js';
@@ -164,7 +164,7 @@ export class Gatekeeper implements Door<Permit> {
 
   private countRefusal(): void {
     summarize(scratch, this.seats);
-    this.denied[DENIAL_CAUSES.indexOf(scratch.reason as Reason)]++;
+    this.denied[causeIndex(scratch.reason as Reason)]++;
   }
 
   private summarize(out: Decision): void {

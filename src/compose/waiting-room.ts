@@ -133,9 +133,12 @@ export class WaitingRoom<P> implements Host, Usher {
   private follow(waiter: Waiter, answer: Promise<Tried<P>>): void {
     waiter.trying = true;
     answer
-      .then(({ permit, states }) => {
+      .then(({ permit, states, pooled }) => {
         waiter.trying = false;
-        for (const [index, seat] of this.door.seats.entries()) Object.assign(seat.state, states[index]);
+        for (const [index, seat] of this.door.seats.entries()) {
+          Object.assign(seat.state, states[index]);
+          seat.pooled = pooled[index];
+        }
         if (!waiter.done) inTurn(() => this.conclude(waiter, permit));
         else if (permit !== undefined) this.door.undo?.(permit);
       })

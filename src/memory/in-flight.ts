@@ -5,7 +5,7 @@ import { type Hold, type Member, Standing } from '../compose/member.js';
 import { checkKey, checkOptionNames } from '../core/checks.js';
 import type { Decision, Reason } from '../core/decision.js';
 import { limitOption, QUEUE_OPTIONS, queueSettings, TABLE_OPTIONS, tableSettings } from '../core/settings.js';
-import { addDenials, DENIAL_CAUSES, type Stats } from '../core/stats.js';
+import { addDenials, causeIndex, DENIAL_CAUSES, type Stats } from '../core/stats.js';
 import type { InFlight, InFlightOptions, Key, PolicyInfo } from '../core/types.js';
 import { KeyName } from '../table/key-name.js';
 import { KeyTable } from '../table/key-table.js';
@@ -76,7 +76,7 @@ class SlotCounter implements Member {
 
   count(reason: Reason | null): void {
     if (reason === null) this.allowed++;
-    else this.denied[DENIAL_CAUSES.indexOf(reason)]++;
+    else this.denied[causeIndex(reason)]++;
   }
 
   describe(out: Decision, _cost: number, reason: Reason | null): void {

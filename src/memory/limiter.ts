@@ -6,10 +6,13 @@ import type { Key, Limiter, LimiterOptions } from '../core/types.js';
 import { LocalMeter } from './local-meter.js';
 import { MeterFront } from './meter-front.js';
 
+type Decide = (out: Decision | null, key: Key, cost: number, at: number) => boolean;
+
 class MemoryLimiter extends MeterFront {
   // Given its value here and not in a constructor, so that V8 knows its class without a check.
   readonly #meter: LocalMeter = this[MEMBER] as LocalMeter;
-  readonly #decide = this.#decideFound.bind(this);
+  /** Bound, which keeps V8 from spending the everyday path's inlining budget on it. */
+  readonly #decide: Decide = this.#decideFound.bind(this);
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
     if (cost !== 1 || signal !== undefined) checkCall(cost, signal);

@@ -19,11 +19,15 @@ export const enum Tag {
   Unknown = 19 << 24,
 }
 
-/** Random 32-bit words: the hash's factors, then the four of the MAC's key. */
-export type Secret = readonly number[];
+/** Random 32-bit words. */
+export interface Secret {
+  readonly macKey: readonly number[];
+  readonly factors: readonly number[];
+}
 
 export function drawSecret(): Secret {
-  return [...crypto.getRandomValues(new Int32Array(HASH_FACTORS + 4))];
+  const draw = (words: number): number[] => [...crypto.getRandomValues(new Int32Array(words))];
+  return { macKey: draw(4), factors: draw(HASH_FACTORS) };
 }
 
 /** The name of the key in hand, and its hash. One is reused for every call. */
@@ -40,7 +44,7 @@ export class KeyName {
   /** Without a secret, one is drawn on first use, because edge runtimes refuse random numbers while a module loads. */
   constructor(maxKeyLength: number, secret?: Secret) {
     this.maxKeyLength = maxKeyLength;
-    this.hasher = new NameHash(secret ?? new Array(HASH_FACTORS).fill(0));
+    this.hasher = new NameHash(secret?.factors ?? new Array(HASH_FACTORS).fill(0));
     this.secret = secret;
   }
 
@@ -63,7 +67,7 @@ export class KeyName {
 
   private draw(): void {
     this.secret = drawSecret();
-    this.hasher = new NameHash(this.secret);
+    this.hasher = new NameHash(this.secret.factors);
   }
 
   private setWords(w0: number, w1: number, w2: number, w3: number): void {
@@ -153,8 +157,8 @@ export class KeyName {
   }
 
   private startDigest(): void {
-    const secret = this.secret as Secret;
-    this.setWords(secret[HASH_FACTORS], secret[HASH_FACTORS + 1], secret[HASH_FACTORS + 2], secret[HASH_FACTORS + 3]);
+    const { macKey } = this.secret as Secret;
+    this.setWords(macKey[0], macKey[1], macKey[2], macKey[3]);
   }
 
   /** Turning the state by a word brings each of its four words under the input in turn. */
