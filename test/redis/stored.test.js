@@ -71,7 +71,9 @@ onEachServer('the stored format', (world) => {
         await limiter[verb]('a');
         const { resetAfterMs } = await limiter[verb]('a');
         const ttl = await client.pttl((await client.keys(`*:${limiter.name}:*`))[0]);
-        assert.ok(ttl <= resetAfterMs + 1000 && ttl + 1 >= (await limiter.check('a', 0)).resetAfterMs - 1);
+        const look = await limiter.check('a', 0);
+        assert.ok(ttl <= resetAfterMs + 1000 && ttl + 1 >= look.resetAfterMs - 1);
+        assert.equal(look.remaining, 1, 'a charge that leaves the expiry alone is stored too');
       }
     }
     await client.flushall();

@@ -5,8 +5,9 @@ import { type KindLetter, Op } from '../protocol.js';
 
 /** The parts of the loop that depend on how a kind is stored. */
 interface Storage {
-  /** The stored value of `key`, and its usual length. */
+  /** The stored value of `key`. */
   readonly read: string;
+  /** Its length, unless the clock has stepped back under it. */
   readonly bytes: number;
   /** Takes note of the `record` of a call that fits. */
   readonly keep: string;
