@@ -2,7 +2,7 @@ import { askAt } from '../compose/door.js';
 import { needsPermit } from '../compose/gate.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from '../compose/upstream.js';
 import { WaitingRoom } from '../compose/waiting-room.js';
-import { checkCost, checkOut, checkSignal } from '../core/checks.js';
+import { checkCall, checkOut } from '../core/checks.js';
 import { isInjected } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import type { QueueSettings } from '../core/settings.js';
@@ -104,8 +104,7 @@ export class RedisFront implements AsyncGate, HearsUpstream {
 
   #decide<T>(want: Want, out: Decision | undefined, key: Key, cost: number, signal?: AbortSignal): Promise<T> {
     return new Promise<T>((resolve, reject) => {
-      if (signal !== undefined) checkSignal(signal);
-      if (cost !== 1) checkCost(cost);
+      checkCall(cost, signal);
       if (want === Want.Into) checkOut(out);
       if (want !== Want.Permit && this.#holder !== undefined) throw needsPermit(this.#holder);
       let ask = askAt(this.#door, key, cost);

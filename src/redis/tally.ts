@@ -1,5 +1,5 @@
 import type { Reason } from '../core/decision.js';
-import { addDenials, DENIAL_CAUSES, type Stats } from '../core/stats.js';
+import { addDenials, causeIndex, DENIAL_CAUSES, type Stats } from '../core/stats.js';
 
 /** The decisions that this process has had from one limit or gate. */
 export class Tally {
@@ -9,7 +9,7 @@ export class Tally {
 
   count(reason: Reason | null, degraded: boolean): void {
     if (reason === null) this.allowed++;
-    else this.denied[DENIAL_CAUSES.indexOf(reason)]++;
+    else this.denied[causeIndex(reason)]++;
     if (degraded) this.degraded++;
   }
 

@@ -201,6 +201,28 @@ onEachServer('limiters', (world) => {
     );
   });
 
+  it('keeps the waiters on pooled keys in one line, apart from known keys', async () => {
+    const clock = manualClock(0);
+    const limiter = make({ limit: 10, window: 1000, clock, knownKey: (key) => key === 'known', unknownKeys: 'share' });
+    for (const key of ['x', 'known']) await limiter.check(key, 10);
+    const order = [];
+    const wait = (key, cost) => limiter.wait(key, { cost }).then(() => order.push(key));
+    const waits = [wait('y', 10), wait('z', 1), wait('known', 3)];
+    const advanceUntil = (served) =>
+      until(async () => {
+        await limiter.check('x', 0);
+        clock.advance(100);
+        return order.length >= served;
+      });
+    await advanceUntil(1);
+    const { reason, remaining } = await limiter.check('x');
+    assert.deepEqual([reason, remaining], ['queued', 0]);
+    waits.push(wait('late', 1));
+    await advanceUntil(4);
+    await Promise.all(waits);
+    assert.deepEqual(order, ['known', 'y', 'z', 'late']);
+  });
+
   it('refuses bad options, a clashing name, and gates that cannot be one call', (t) => {
     const bad = { name: undefined, client: 'redis://:secret@host', timeoutMs: 0, onFailure: 'open', onError: 1 };
     Object.assign(bad, { maxPending: 0, hashTag: '{a}', cacheRefusalsMs: -1, countPerKey: true, leaseMs: 1000 });
