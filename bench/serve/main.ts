@@ -2,7 +2,7 @@
 import { median, quantile } from '#internal/measure/statistics.js';
 import { load, run, serveArgs, start } from './load.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 15);
+const ROUNDS = Number(process.env.ROUNDS ?? 25);
 const KEYS = 5_000_000;
 
 const SUBJECTS: readonly { name: string; args: string[]; refuses?: boolean }[] = [

@@ -20,7 +20,7 @@ export interface RuleEntry {
   cost?: number;
 }
 
-export interface RulesDocument {
+interface RulesDocument {
   limits: Record<string, LimitEntry>;
   rules?: RuleEntry[];
   trustProxy?: string | string[];

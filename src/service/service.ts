@@ -10,7 +10,7 @@ import { adminRoutes, decisionRoutes } from './routes.js';
 import type { Rules, ServedRules } from './rules.js';
 import { State } from './state.js';
 
-export interface ServiceOptions {
+interface ServiceOptions {
   /** Called at the start, and for each reload. */
   readRules(): ServedRules;
   host: string;
@@ -21,7 +21,7 @@ export interface ServiceOptions {
   log: Logger;
 }
 
-export interface Service {
+interface Service {
   readonly url: string;
   readonly adminUrl: string;
   /** Never throws: rules that cannot be put in force are logged, and the old ones stay. */

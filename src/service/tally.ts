@@ -4,7 +4,7 @@ import { MAX_LIMIT } from '../core/settings.js';
 import type { Limiter } from '../core/types.js';
 import { createLimiter } from '../memory/limiter.js';
 
-export interface RefusedKey {
+interface RefusedKey {
   limit: string;
   key: string;
   count: number;
