@@ -73,7 +73,7 @@ export class LocalMeter extends Meter implements QuickMember {
       if (out !== null) this.describeTaken(out, at);
       return true;
     }
-    if (at === 0 && this.settings.knownKey !== undefined) {
+    if (at === 0 && this.screens === true) {
       this.enter(key, this.screen(key), cost, true);
     } else {
       this.readClock(true);

@@ -37,6 +37,9 @@ export abstract class Meter implements Member {
   readonly lobby: Lobby = new Lobby();
 
   protected readonly time: Time;
+  // Settings objects come in many shapes, which V8 is slow to read from. These two are needed on every call.
+  protected readonly screens: boolean;
+  protected readonly shutsWhenFull: boolean;
   protected table!: UsageTable;
   protected at: number = 0;
   protected unknown: boolean = false;
@@ -50,12 +53,12 @@ export abstract class Meter implements Member {
   protected metered: boolean = false;
   /** The most that one call may cost. */
   protected capacity: number = Number.NaN;
-  private readonly shutsWhenFull: boolean;
   private mayShare: boolean = false;
   private grace: number = 0;
 
   constructor(settings: LimiterSettings) {
     this.settings = settings;
+    this.screens = settings.knownKey !== undefined;
     this.shutsWhenFull = settings.whenFull === 'deny';
     this.time = new Time(settings.clock);
   }

@@ -1,5 +1,6 @@
 import type { Key } from '../core/types.js';
 import type { KeyName } from '../table/key-name.js';
+import { type KeyTable, Word } from '../table/key-table.js';
 import { StringCache } from '../table/string-cache.js';
 
 /** A route's words. Route 0 stands for none. */
@@ -14,13 +15,11 @@ const enum Route {
 }
 
 /**
- * Finds a key's name and shard, and remembers them, in this thread, for strings that come again and again. Those
- * never change. A route also holds where the key was last seen, which is only a hint: any thread may have moved it.
+ * Finds a key's shard and record, and remembers the way, in this thread, for strings that come again and again. A key's
+ * name and hash never change. Where it was last seen is only a hint: any thread may have moved it.
  */
 export class KeyRoutes {
-  /** Of the key in hand. */
-  shard: number = 0;
-  hint: number = 0;
+  /** The route of the key in hand, or 0 if that key is in `name`. */
   private route: number = 0;
   private routes: Int32Array = new Int32Array(0);
   private end: number = Route.Words;
@@ -30,39 +29,61 @@ export class KeyRoutes {
 
   constructor(
     private readonly name: KeyName,
-    private readonly shardMask: number,
+    private readonly shards: number,
   ) {}
 
-  /** Puts the key in `name`. Throws for a bad key. */
-  follow(key: Key): void {
+  /** Takes a key in hand, and returns its shard. Throws for a bad key. */
+  follow(key: Key): number {
     const route = typeof key === 'string' ? this.cache.get(key) : 0;
-    const { name, routes } = this;
     this.route = route;
-    if (route === 0) {
-      name.set(key);
-      this.followName();
-    } else {
-      name.w0 = routes[route + Route.W0];
-      name.w1 = routes[route + Route.W1];
-      name.w2 = routes[route + Route.W2];
-      name.w3 = routes[route + Route.W3];
-      name.hash = routes[route + Route.Hash];
-      this.shard = (name.hash >>> 22) & this.shardMask;
-      this.hint = routes[route + Route.At];
-    }
+    if (route === 0) this.name.set(key);
+    return this.shardOf(route === 0 ? this.name.hash : this.routes[(route + Route.Hash) | 0]);
   }
 
-  /** For a name that is set already. */
-  followName(): void {
-    this.shard = (this.name.hash >>> 22) & this.shardMask;
-    this.hint = 0;
+  /** `follow`, for the key that all unknown keys share. */
+  followUnknown(): number {
+    this.route = 0;
+    this.name.setUnknown();
+    return this.shardOf(this.name.hash);
   }
 
-  /** Notes where the key of the last `follow` was found, or 0, in a limiter that holds `keys`. */
+  /** The record of the key in hand, in its shard's table. For an absent key it is 0, with the key left in `name`. */
+  find(table: KeyTable): number {
+    const { route, routes } = this;
+    if (route === 0) return table.find();
+    // `| 0` spares a check for overflow.
+    const at = routes[(route + Route.At) | 0];
+    if (at === 0) return this.search(table);
+    const { words } = table;
+    const word = ((at << 1) + Word.W0) | 0;
+    const differs =
+      (words[word] ^ routes[route]) |
+      (words[(word + 1) | 0] ^ routes[(route + 1) | 0]) |
+      (words[(word + 2) | 0] ^ routes[(route + 2) | 0]) |
+      (words[(word + 3) | 0] ^ routes[(route + 3) | 0]);
+    return differs === 0 ? at : this.search(table);
+  }
+
+  /** Notes what `find` gave for the key in hand, in a limiter that holds `keys`. */
   note(key: Key, at: number, keys: number): void {
     if (at === 0) this.cache.noteAbsent();
-    else if (this.route !== 0) this.routes[this.route + Route.At] = at;
-    else if (typeof key === 'string' && this.cache.noteFound(key, keys)) this.add(key, at);
+    else if (this.route === 0 && typeof key === 'string' && this.cache.noteFound(key, keys)) this.add(key, at);
+  }
+
+  /** By the hash's high bits, since a table picks its bucket by the low ones. */
+  private shardOf(hash: number): number {
+    return ((hash >>> 16) * this.shards) >> 16;
+  }
+
+  private search(table: KeyTable): number {
+    const { name, route, routes } = this;
+    name.w0 = routes[route + Route.W0];
+    name.w1 = routes[route + Route.W1];
+    name.w2 = routes[route + Route.W2];
+    name.w3 = routes[route + Route.W3];
+    name.hash = routes[route + Route.Hash];
+    routes[route + Route.At] = table.find();
+    return routes[route + Route.At];
   }
 
   private add(key: string, at: number): void {

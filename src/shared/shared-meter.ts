@@ -6,7 +6,6 @@ import type { Stats } from '../core/stats.js';
 import type { Key, PolicyInfo, Rate } from '../core/types.js';
 import { Meter } from '../memory/meter.js';
 import { evict } from '../table/evict.js';
-import type { KeyName } from '../table/key-name.js';
 import { findNextRecovery, reclaimSome } from '../table/reclaim.js';
 import { Horizon } from '../table/recovery-index.js';
 import type { UsageTable } from '../table/usage-table.js';
@@ -25,7 +24,6 @@ export class SharedMeter extends Meter {
   readonly backend: 'shared' = 'shared';
   readonly id: string;
   readonly quick: undefined = undefined;
-  private readonly name: KeyName;
   private readonly routes: KeyRoutes;
   private readonly shards: readonly Shard[];
   private readonly presence: Presence;
@@ -40,8 +38,7 @@ export class SharedMeter extends Meter {
   constructor(settings: LimiterSettings, plan: Plan, views: Views, isNew: boolean) {
     super(settings);
     this.id = plan.id;
-    this.name = views.name;
-    this.routes = new KeyRoutes(views.name, plan.shards - 1);
+    this.routes = new KeyRoutes(views.name, plan.shards);
     this.shards = views.shards;
     this.shard = views.shards[0];
     this.table = this.shard.table;
@@ -61,15 +58,13 @@ export class SharedMeter extends Meter {
 
   /** The decision for a key that has no waiters in this thread. */
   decide(out: Decision | null, key: Key, cost: number): boolean {
-    const { routes } = this;
-    routes.follow(key);
-    const shard = this.shards[routes.shard];
+    const shard = this.shards[this.routes.follow(key)];
     if (cost === 1 && this.time.shares > 0 && this.takeQuickly(out, key, shard) === true) return true;
     return this.decideInFull(out, key, cost, shard);
   }
 
   private decideInFull(out: Decision | null, key: Key, cost: number, shard: Shard): boolean {
-    if (this.settings.knownKey === undefined) {
+    if (this.screens === false) {
       this.enterNamed(shard, Standing.Known, cost, true);
       if (this.at === 0) this.routes.note(key, 0, 0);
     } else {
@@ -83,10 +78,8 @@ export class SharedMeter extends Meter {
   }
 
   enter(key: Key, standing: Standing, cost: number, share: boolean): void {
-    if (standing === Standing.Pooled) this.name.setUnknown();
-    else this.name.set(key);
-    this.routes.followName();
-    this.enterNamed(this.shards[this.routes.shard], standing, cost, share);
+    const shard = standing === Standing.Pooled ? this.routes.followUnknown() : this.routes.follow(key);
+    this.enterNamed(this.shards[shard], standing, cost, share);
   }
 
   override leave(): void {
@@ -146,7 +139,7 @@ export class SharedMeter extends Meter {
     const { time, locks, routes } = this;
     if (locks.lock(index) === true) shard.repair();
     const current = this.census.revision === this.revision && state[ShardCell.Revision] === this.policy.revision;
-    const at = routes.hint !== 0 && table.isNamed(routes.hint) === true ? routes.hint : table.find();
+    const at = routes.find(table);
     table.now = Math.max(time.now, state[ShardCell.Time]);
     const taken = current && this.everyday.take(table, at) === true;
     if (taken) {
@@ -156,7 +149,7 @@ export class SharedMeter extends Meter {
       if (out !== null) this.everyday.describe(this.taken, table, at);
     }
     locks.unlock(index);
-    if (at !== routes.hint || at === 0) routes.note(key, at, this.census.claimed);
+    routes.note(key, at, this.census.claimed);
     if (taken && out !== null) copyDecision(out, this.taken);
     return taken;
   }
@@ -166,11 +159,11 @@ export class SharedMeter extends Meter {
     let mended: Shard | undefined;
     for (;;) {
       this.open(shard, share);
-      this.at = this.table.find();
+      this.at = this.routes.find(this.table);
       const donor = this.at === 0 && this.mayAdd(cost) ? this.chooseDonor(mended) : undefined;
       if (donor === undefined) return;
       // With no key of its own to evict, a shard has to take the place of another's.
-      const mustEvict = this.table.size === 0 && this.settings.whenFull !== 'deny' && !this.isDue(donor);
+      const mustEvict = this.table.size === 0 && !this.shutsWhenFull && !this.isDue(donor);
       this.leave();
       this.open(donor, share);
       if (!reclaimSome(donor.table)) {
@@ -185,7 +178,7 @@ export class SharedMeter extends Meter {
   private mayAdd(cost: number): boolean {
     if (!this.metered || this.unknown) return false;
     // Under 'deny' every answer depends on whether there is room.
-    return this.settings.whenFull === 'deny' || (cost > 0 && cost <= this.capacity);
+    return this.shutsWhenFull || (cost > 0 && cost <= this.capacity);
   }
 
   /** When every place is claimed, the shard to visit before a new key is decided. */
@@ -195,7 +188,7 @@ export class SharedMeter extends Meter {
     const soonest = this.soonestShard();
     if (this.isDue(soonest)) return soonest;
     // A refusal must say truly when there will be room, and the soonest bound may be stale.
-    if (this.settings.whenFull === 'deny') return soonest === mended ? undefined : soonest;
+    if (this.shutsWhenFull) return soonest === mended ? undefined : soonest;
     return table.size > 0 ? undefined : this.fullestShard();
   }
 

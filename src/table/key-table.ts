@@ -90,7 +90,6 @@ export class KeyTable implements State {
     const { words, name } = this;
     const { w0, w1, w2, w3 } = name;
     let at = this.heads[this.bucket(name.hash)];
-    // `isNamed`, written out: V8 leaves it a call, and that delays the next cache miss in a large table.
     while (at !== 0) {
       // `| 0` spares a check for overflow.
       const word = at << 1;
@@ -99,14 +98,6 @@ export class KeyTable implements State {
       at = words[(word + Word.Next) | 0];
     }
     return at;
-  }
-
-  /** Whether a record is that of the key in `name`. */
-  isNamed(at: number): boolean {
-    const { words, name } = this;
-    const word = at << 1;
-    const differs = (words[word + Word.W0] ^ name.w0) | (words[word + Word.W1] ^ name.w1);
-    return (differs | (words[word + Word.W2] ^ name.w2) | (words[word + Word.W3] ^ name.w3)) === 0;
   }
 
   /** Adds the key in `name`, with zeroed cells. It must be absent, and the table not full. */
