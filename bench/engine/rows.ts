@@ -1,6 +1,6 @@
 // Every row of the benchmark: who is measured on what, and the targets.
 import type { Algorithm } from 'rateshield';
-import { ALGORITHMS } from '#internal/core/settings.js';
+import { ALGORITHMS, DEFAULT_MAX_KEYS } from '#internal/core/settings.js';
 import type { Method } from '#internal/measure/loops.js';
 import type { Calls, Job, Own, Subject } from './jobs.js';
 import { FLOOR, type Library, PEERS } from './libraries.js';
@@ -19,7 +19,6 @@ export interface Row {
 }
 
 const MILLION = 1_000_000;
-const DEFAULT_MAX_KEYS = 100_000;
 const GO = 'Go';
 const BUCKET = 'token-bucket allow';
 

@@ -1,6 +1,6 @@
 // The flags of `rateshield replay`.
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { ALGORITHMS } from '../core/settings.js';
+import { ALGORITHMS, MAX_KEYS } from '../core/settings.js';
 import { listOf, oneOf, parseAlgorithm, parseLimit, parseWindow, wholeNumber } from './options.js';
 import type { ReplayFlags } from './replay-run.js';
 
@@ -31,7 +31,7 @@ export function addReplayCommand(program: Command): void {
     .option('-l, --limit <n>', 'requests allowed per window', listOf(parseLimit))
     .option('-w, --window <time>', 'such as 10s, 1m or 1d; a bare number is milliseconds', listOf(parseWindow))
     .option('--burst <n>', 'what a token bucket holds (default: the limit)', listOf(parseLimit))
-    .option('--max-keys <n>', 'the most keys that a limit holds', wholeNumber(1, 20_000_000), 1_000_000)
+    .option('--max-keys <n>', 'the most keys that a limit holds', wholeNumber(1, MAX_KEYS), 1_000_000)
     .addOption(new Option('-c, --config <file>', 'try a rules file of "serve" instead').conflicts(SET_BY_RULES))
     .optionsGroup('Clients:')
     .option(

@@ -1,6 +1,6 @@
 // Declares `rateshield serve`.
 import { type Command, Option } from 'commander';
-import { ALGORITHMS, MAX_LIMIT } from '../core/settings.js';
+import { ALGORITHMS, DEFAULT_MAX_KEYS, MAX_KEYS, MAX_LIMIT } from '../core/settings.js';
 import type { Algorithm } from '../core/types.js';
 import { listOf, parseAlgorithm, parseLimit, parseWindow, wholeNumber } from './options.js';
 
@@ -45,7 +45,9 @@ export function addServeCommand(program: Command): void {
       withoutFile('--burst <n>', 'the size of the token bucket (default: the limit)', wholeNumber(1, MAX_LIMIT)),
     )
     .addOption(withoutFile('--algorithm <name>', `${ALGORITHMS.join(', ')} (default: the first)`, parseAlgorithm))
-    .addOption(withoutFile('--max-keys <n>', 'the most keys held (default: 100000)', wholeNumber(1, 20_000_000)))
+    .addOption(
+      withoutFile('--max-keys <n>', `the most keys held (default: ${DEFAULT_MAX_KEYS})`, wholeNumber(1, MAX_KEYS)),
+    )
     .addOption(withoutFile('--trust-proxy <ranges>', 'your gateways (default: 127.0.0.1,::1)', listOf(String)))
     .option('--host <address>', 'where /check and /v1/check listen', '127.0.0.1')
     .option('--port <n>', 'their port; 0 picks a free one', port, 8470)

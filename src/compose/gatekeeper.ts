@@ -133,7 +133,24 @@ export class Gatekeeper implements Door<Permit> {
 
   private passEntered(want: Want, ticket: number, holds: Hold[] | null, counted: boolean): boolean {
     const { seats } = this;
-    let allowed = want !== Want.Peek;
+    const allowed = this.lookAtAll(want, ticket) && want !== Want.Peek;
+    if (allowed) this.takeFromAll(holds, counted);
+    if (allowed && want === Want.Answer) return true;
+    for (let i = 0; i < seats.length; i++) {
+      const seat = seats[i];
+      const { member, callKey, callCost, state } = seat;
+      member.describe(state, callCost, seat.reason);
+      if (want !== Want.Peek && ticket === NO_TICKET) showQueue(member, seat.lineKey(callKey), callCost, state);
+    }
+    // A waiter's tries are not denials: it is counted once, when it is served or rejected.
+    if (!allowed && counted && ticket === NO_TICKET) this.countRefusal();
+    return allowed;
+  }
+
+  /** Leaves each member's `reason` in its seat. True if none has one. */
+  private lookAtAll(want: Want, ticket: number): boolean {
+    const { seats } = this;
+    let fits = true;
     for (let i = 0; i < seats.length; i++) {
       const seat = seats[i];
       seat.reason = seat.member.look(seat.callCost);
@@ -141,29 +158,28 @@ export class Gatekeeper implements Door<Permit> {
         const first = seat.member.lobby.first(seat.lineKey(seat.callKey));
         if (first !== undefined && (ticket === NO_TICKET || first.ticket < ticket)) seat.reason = 'queued';
       }
-      if (seat.reason !== null) allowed = false;
+      if (seat.reason !== null) fits = false;
     }
-    // A waiter's tries are not denials: it is counted once, when it is served or rejected.
-    const counts = allowed ? counted || holds !== null : counted && ticket === NO_TICKET;
-    for (let i = 0; i < seats.length; i++) {
-      const seat = seats[i];
-      const { member, callKey, callCost, reason } = seat;
-      if (allowed) {
-        member.take(callKey, callCost);
-        holds?.push(member.hold(callKey, seat.standing, callCost));
-      }
-      if (counts && (allowed || reason !== null) && (callCost > 0 || !allowed)) member.count(reason);
-      if (want === Want.Answer && allowed) continue;
-      member.describe(seat.state, callCost, reason);
-      if (want !== Want.Peek && ticket === NO_TICKET) showQueue(member, seat.lineKey(callKey), callCost, seat.state);
-    }
-    if (counted && allowed) this.allowed++;
-    else if (counts && !allowed) this.countRefusal();
-    return allowed;
+    return fits;
   }
 
+  /** A member counts what it is charged for, even in a call of cost 0, which the gate does not count. */
+  private takeFromAll(holds: Hold[] | null, counted: boolean): void {
+    const { seats } = this;
+    for (let i = 0; i < seats.length; i++) {
+      const { member, callKey, callCost, standing } = seats[i];
+      member.take(callKey, callCost);
+      holds?.push(member.hold(callKey, standing, callCost));
+      if (callCost > 0) member.count(null);
+    }
+    if (counted) this.allowed++;
+  }
+
+  /** Each member that refused counts its own reason, and the gate that of the longest wait. */
   private countRefusal(): void {
-    summarize(scratch, this.seats);
+    const { seats } = this;
+    for (let i = 0; i < seats.length; i++) if (seats[i].reason !== null) seats[i].member.count(seats[i].reason);
+    summarize(scratch, seats);
     this.denied[causeIndex(scratch.reason as Reason)]++;
   }
 

@@ -1,5 +1,5 @@
 import { checkCost } from '../core/checks.js';
-import { createDecision, type Decision } from '../core/decision.js';
+import { copyDecision, createDecision, type Decision } from '../core/decision.js';
 import type { Key, PolicyInfo } from '../core/types.js';
 import { POOLED } from './lobby.js';
 
@@ -93,10 +93,9 @@ export function summarize(out: Decision, seats: readonly Seat[]): void {
 export function memberStates(seats: readonly Seat[]): Record<string, Decision> {
   const states: Record<string, Decision> = {};
   for (const { name, state } of seats) {
-    const { allowed, limit, remaining, retryAfterMs, resetAfterMs, reason, limitedBy } = state;
     // Assigning to this name would set the prototype, unless the property is there already.
     if (name === '__proto__') Object.defineProperty(states, name, { enumerable: true, writable: true });
-    states[name] = { allowed, limit, remaining, retryAfterMs, resetAfterMs, reason, limitedBy };
+    states[name] = copyDecision(createDecision(), state);
   }
   return states;
 }

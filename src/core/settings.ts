@@ -7,6 +7,8 @@ import type { Algorithm, Key, LimiterOptions, PolicyInfo, QueueOptions, Rate, Ta
 
 export const ALGORITHMS: readonly Algorithm[] = ['token-bucket', 'fixed-window', 'sliding-window', 'sliding-log'];
 export const MAX_LIMIT = 1e15;
+export const MAX_KEYS = 20_000_000;
+export const DEFAULT_MAX_KEYS = 100_000;
 const MAX_REFILL_MS = 100 * 365.25 * 86_400_000;
 
 export interface RateSettings {
@@ -73,7 +75,7 @@ export function limiterSettings(
 export function tableSettings(options: TableOptions): TableSettings {
   return {
     name: nameOption('name', orDefault(options.name, 'default')),
-    maxKeys: wholeOption('maxKeys', orDefault(options.maxKeys, 100_000), 1, 20_000_000),
+    maxKeys: wholeOption('maxKeys', orDefault(options.maxKeys, DEFAULT_MAX_KEYS), 1, MAX_KEYS),
     maxKeyLength: wholeOption('maxKeyLength', orDefault(options.maxKeyLength, 1024), 1, 65_536),
     clock: clockOption(options.clock),
   };

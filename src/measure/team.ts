@@ -1,6 +1,7 @@
 // Worker threads that all call one limiter at once, and their figures put together.
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
+import { DEFAULT_MAX_KEYS } from '../core/settings.js';
 import type { LimiterOptions } from '../core/types.js';
 import { createSharedLimiter, type SharedHandle } from '../shared/index.js';
 import { tightRate } from './rates.js';
@@ -26,8 +27,6 @@ export interface Tasks {
   latency(calls: number): Latency;
   paced(perSecond: number, turns: number): Promise<number>;
 }
-
-const DEFAULT_MAX_KEYS = 100_000;
 
 export class Team {
   private readonly workers: Worker[];

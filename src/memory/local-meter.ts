@@ -3,14 +3,13 @@ import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode } from '../algorithms/state.js';
 import { type QuickMember, Standing } from '../compose/member.js';
 import type { Decision } from '../core/decision.js';
-import { type LimiterSettings, updatedRate } from '../core/settings.js';
+import { type LimiterSettings, type RateSettings, updatedRate } from '../core/settings.js';
 import type { Stats } from '../core/stats.js';
 import type { Key, Rate } from '../core/types.js';
 import { KeyCache } from '../table/key-cache.js';
 import { KeyName } from '../table/key-name.js';
 import { PRIVATE_MEMORY } from '../table/memory.js';
 import { findNextRecovery, reclaimSome } from '../table/reclaim.js';
-import { Horizon } from '../table/recovery-index.js';
 import { Count, UsageTable } from '../table/usage-table.js';
 import { changesPolicy, Meter } from './meter.js';
 
@@ -43,7 +42,7 @@ export class LocalMeter extends Meter implements QuickMember {
   }
 
   takeEveryday(at: number): boolean {
-    return this.table.tracksKeys === false && this.everyday.take(this.table, at);
+    return this.everyday.take(this.table, at);
   }
 
   undoEveryday(at: number): void {
@@ -133,12 +132,17 @@ export class LocalMeter extends Meter implements QuickMember {
 
   protected findRoomTime(): void {
     findNextRecovery(this.table);
-    gauge.retryAt = Horizon.Never - this.table.recovery.leads[1];
+    gauge.retryAt = this.table.recovery.soonest;
   }
 
   protected eachTable(visit: (table: UsageTable) => void): void {
     this.readClock(false);
     visit(this.table);
+  }
+
+  protected override adopt(rate: RateSettings, policy: Policy): void {
+    // The everyday path does not track keys. Giving it no shares keeps it shut, without a test on every call.
+    super.adopt(rate, policy, this.table.tracksKeys ? { shares: 0, millisecond: Number.NaN } : this.time);
   }
 
   protected override readClock(share: boolean): void {

@@ -1,5 +1,5 @@
 import { admit, findRetry, force, measure, refund } from '../algorithms/dispatch.js';
-import { Everyday } from '../algorithms/everyday.js';
+import { Everyday, type Reading } from '../algorithms/everyday.js';
 import { Policy } from '../algorithms/policy.js';
 import { gauge, Mode, type Receipt } from '../algorithms/state.js';
 import { Lobby } from '../compose/lobby.js';
@@ -207,12 +207,12 @@ export abstract class Meter implements Member {
     out.limitedBy = null;
   }
 
-  protected adopt(rate: RateSettings, policy: Policy): void {
+  protected adopt(rate: RateSettings, policy: Policy, reading: Reading = this.time): void {
     this.rate = rate;
     this.rateInfo = policyInfo(this.settings.name, rate);
     this.policy = policy;
     this.spare = new Policy(rate, policy.revision, Math.floor(policy.capacity / 2));
-    this.everyday = new Everyday(policy, this.spare, this.time);
+    this.everyday = new Everyday(policy, this.spare, reading);
     this.metered = isMetered(rate.limit);
     this.capacity = this.rateInfo.burst;
     this.mayShare = this.metered && this.capacity > MAX_PRECISE_CAPACITY;

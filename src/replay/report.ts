@@ -1,4 +1,5 @@
 // The result of a replay, in the shape that `--json` prints.
+import { MAX_KEYS } from '../core/settings.js';
 import type { PolicyInfo } from '../core/types.js';
 import { keyText } from './ipv4.js';
 import type { Reading } from './log-reader.js';
@@ -7,7 +8,6 @@ import type { Step, Timeline } from './timeline.js';
 import type { Experiment, Trial } from './trial.js';
 
 const LEAST_SUGGESTION = 1000;
-const MOST_KEYS = 20_000_000;
 
 export interface Result extends Partial<Omit<PolicyInfo, 'name'>> {
   name: string;
@@ -58,7 +58,7 @@ export function buildReport(
 export function suggestMaxKeys(peakKeys: number): number {
   for (let power = LEAST_SUGGESTION; ; power *= 10) {
     const round = [power, 2 * power, 5 * power].find((keys) => keys >= 2 * peakKeys);
-    if (round !== undefined) return Math.min(round, MOST_KEYS);
+    if (round !== undefined) return Math.min(round, MAX_KEYS);
   }
 }
 

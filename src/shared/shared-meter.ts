@@ -7,7 +7,6 @@ import type { Key, PolicyInfo, Rate } from '../core/types.js';
 import { Meter } from '../memory/meter.js';
 import { evict } from '../table/evict.js';
 import { findNextRecovery, reclaimSome } from '../table/reclaim.js';
-import { Horizon } from '../table/recovery-index.js';
 import type { UsageTable } from '../table/usage-table.js';
 import { Census } from './census.js';
 import { KeyRoutes } from './key-routes.js';
@@ -119,7 +118,7 @@ export class SharedMeter extends Meter {
   protected findRoomTime(): void {
     findNextRecovery(this.table);
     const { table } = this.table.size < this.table.maxKeys ? this.soonestShard() : this.shard;
-    gauge.retryAt = Horizon.Never - table.recovery.leads[1];
+    gauge.retryAt = table.recovery.soonest;
   }
 
   protected eachTable(visit: (table: UsageTable) => void): void {
@@ -201,13 +200,13 @@ export class SharedMeter extends Meter {
     const { shards } = this;
     let soonest = this.shard;
     for (let i = 0; i < shards.length; i++) {
-      if (shards[i].table.recovery.leads[1] > soonest.table.recovery.leads[1]) soonest = shards[i];
+      if (shards[i].table.recovery.soonest < soonest.table.recovery.soonest) soonest = shards[i];
     }
     return soonest;
   }
 
   private isDue({ table }: Shard): boolean {
-    return Horizon.Never - table.recovery.leads[1] <= this.time.now;
+    return table.recovery.soonest <= this.time.now;
   }
 
   /** Locks a shard, and brings its time and rate up to date. */

@@ -142,7 +142,7 @@ export class KeyTable implements State {
   /** Makes everything else anew from the records, after a thread died while changing them. */
   rebuild(): void {
     this.heads.fill(0);
-    this.recovery.leads.fill(0);
+    this.recovery.clear();
     this.meta[Meta.Free] = 0;
     this.meta[Meta.Size] = 0;
     for (let at = this.stride; at <= this.top; at += this.stride) {

@@ -1,5 +1,5 @@
 // Dropping keys that are like new ones, which changes no answer.
-import { Block, Horizon } from './recovery-index.js';
+import { Block } from './recovery-index.js';
 import { Count, type UsageTable } from './usage-table.js';
 
 /** One call looks at no more keys than this (about half a millisecond), which covers a table of the default size. */
@@ -7,7 +7,7 @@ const MAX_KEYS_A_CALL = 131_072;
 
 /** Whether some key may have been recovered for `grace` microseconds. */
 export function mayReclaim(table: UsageTable, grace: number): boolean {
-  return Horizon.Never - table.recovery.leads[1] + grace <= table.now;
+  return table.recovery.soonest + grace <= table.now;
 }
 
 /**

@@ -4,7 +4,7 @@ export const enum Block {
 }
 
 /** Times are stored as their distance before this, so that untouched memory reads as "never". */
-export const enum Horizon {
+const enum Horizon {
   Never = 9_007_199_254_740_991,
 }
 
@@ -20,12 +20,21 @@ export function indexCells(cellCount: number): number {
  */
 export class RecoveryIndex {
   /** Node 1 is the root, the children of n are 2n and 2n + 1, and block b is node `blocks` + b. */
-  readonly leads: Float64Array;
+  private readonly leads: Float64Array;
   private readonly blocks: number;
 
   constructor(leads: Float64Array) {
     this.leads = leads;
     this.blocks = leads.length >> 1;
+  }
+
+  /** No key recovers before this time. */
+  get soonest(): number {
+    return Horizon.Never - this.leads[1];
+  }
+
+  clear(): void {
+    this.leads.fill(0);
   }
 
   /** Notes that the key at `at` may recover sooner than its block's bound. */

@@ -108,6 +108,19 @@ it('the key cache stays right over generations of keys, in small tables and larg
   }
 });
 
+it('a cached integer is not taken for one with the same low bits, or for the key that took its record', () => {
+  const { hit, reset } = besideMap();
+  const keys = [0, 5, -5, 5 + 4096, 5 + 2 ** 31, 5 + 2 ** 32, 5 - 2 ** 32];
+  for (const key of keys) {
+    for (let i = 0; i < 1200; i++) hit(key);
+    for (const other of keys) hit(other);
+    for (let i = 0; i < 1200; i++) hit(key);
+    reset(key);
+    hit(`after ${key}`, 7);
+    hit(key);
+  }
+});
+
 it('an evicted key that was cached comes back as a new one', () => {
   const { limiter } = limiterAt({ limit: 5000, maxKeys: 1 });
   for (let i = 0; i < 2000; i++) limiter.allow('a');
