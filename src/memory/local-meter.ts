@@ -1,6 +1,6 @@
 import { admit } from '../algorithms/dispatch.js';
 import { Policy } from '../algorithms/policy.js';
-import { gauge, Mode } from '../algorithms/state.js';
+import { Mode } from '../algorithms/state.js';
 import { type QuickMember, Standing } from '../compose/member.js';
 import type { Decision } from '../core/decision.js';
 import { type LimiterSettings, type RateSettings, updatedRate } from '../core/settings.js';
@@ -132,7 +132,7 @@ export class LocalMeter extends Meter implements QuickMember {
 
   protected findRoomTime(): void {
     findNextRecovery(this.table);
-    gauge.retryAt = this.table.recovery.soonest;
+    this.table.recovery.findSoonest();
   }
 
   protected eachTable(visit: (table: UsageTable) => void): void {

@@ -1,4 +1,3 @@
-import { gauge } from '../algorithms/state.js';
 import { Standing } from '../compose/member.js';
 import { copyDecision, createDecision, type Decision } from '../core/decision.js';
 import type { LimiterSettings, RateSettings } from '../core/settings.js';
@@ -118,7 +117,7 @@ export class SharedMeter extends Meter {
   protected findRoomTime(): void {
     findNextRecovery(this.table);
     const { table } = this.table.size < this.table.maxKeys ? this.soonestShard() : this.shard;
-    gauge.retryAt = table.recovery.soonest;
+    table.recovery.findSoonest();
   }
 
   protected eachTable(visit: (table: UsageTable) => void): void {
@@ -200,13 +199,13 @@ export class SharedMeter extends Meter {
     const { shards } = this;
     let soonest = this.shard;
     for (let i = 0; i < shards.length; i++) {
-      if (shards[i].table.recovery.soonest < soonest.table.recovery.soonest) soonest = shards[i];
+      if (shards[i].table.recovery.isSoonerThan(soonest.table.recovery)) soonest = shards[i];
     }
     return soonest;
   }
 
   private isDue({ table }: Shard): boolean {
-    return table.recovery.soonest <= this.time.now;
+    return table.recovery.mayBeDue(this.time, 0);
   }
 
   /** Locks a shard, and brings its time and rate up to date. */

@@ -21,11 +21,11 @@ export class NameHash {
   }
 
   of(w0: number, w1: number, w2: number, w3: number): number {
-    const { imul } = Math;
-    const low = imul(w0, this.low0) + imul(w1, this.low1) + imul(w2, this.low2) + imul(w3, this.low3);
-    const high01 = imul(w0 >>> 16, this.high0) + imul(w1 >>> 16, this.high1);
-    const sum = (low + high01 + imul(w2 >>> 16, this.high2) + imul(w3 >>> 16, this.high3)) | 0;
-    const hash = imul(sum ^ (sum >>> 16), 0x7feb352d);
+    let hash = (Math.imul(w0, this.low0) + Math.imul(w0 >>> 16, this.high0)) | 0;
+    hash = (hash + Math.imul(w1, this.low1) + Math.imul(w1 >>> 16, this.high1)) | 0;
+    hash = (hash + Math.imul(w2, this.low2) + Math.imul(w2 >>> 16, this.high2)) | 0;
+    hash = (hash + Math.imul(w3, this.low3) + Math.imul(w3 >>> 16, this.high3)) | 0;
+    hash = Math.imul(hash ^ (hash >>> 16), 0x7feb352d);
     return hash ^ (hash >>> 15);
   }
 }

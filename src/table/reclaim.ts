@@ -7,7 +7,7 @@ const MAX_KEYS_A_CALL = 131_072;
 
 /** Whether some key may have been recovered for `grace` microseconds. */
 export function mayReclaim(table: UsageTable, grace: number): boolean {
-  return table.recovery.soonest + grace <= table.now;
+  return table.recovery.mayBeDue(table, grace);
 }
 
 /**

@@ -1,3 +1,5 @@
+import { gauge } from '../algorithms/state.js';
+
 export const enum Block {
   Bits = 7,
   Cells = 1 << Bits,
@@ -28,9 +30,18 @@ export class RecoveryIndex {
     this.blocks = leads.length >> 1;
   }
 
-  /** No key recovers before this time. */
-  get soonest(): number {
-    return Horizon.Never - this.leads[1];
+  /** Whether some key may have been recovered for `grace` microseconds. */
+  mayBeDue(time: { readonly now: number }, grace: number): boolean {
+    return Horizon.Never - this.leads[1] + grace <= time.now;
+  }
+
+  isSoonerThan(other: RecoveryIndex): boolean {
+    return this.leads[1] > other.leads[1];
+  }
+
+  /** Sets `gauge.retryAt` to the time before which no key recovers. */
+  findSoonest(): void {
+    gauge.retryAt = Horizon.Never - this.leads[1];
   }
 
   clear(): void {

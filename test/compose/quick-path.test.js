@@ -114,7 +114,11 @@ for (const algorithm of ALGORITHMS) {
       const limiters = [7001, 30_011, 3001].map((limit) => createLimiter({ algorithm, limit, window: '1h', ...clock }));
       const [first, total, last] = limiters;
       const all = { limiter: total, key: 'all' };
-      const gates = [combine({ first, all, last }), combine({ all, last: { limiter: last, cost: 2 } })];
+      const gates = [
+        combine({ first, all, last }),
+        combine({ all, last: { limiter: last, cost: 2 } }),
+        combine({ last, first }),
+      ];
       return { limiters, gates };
     });
     const random = randomFrom(5);
@@ -124,7 +128,7 @@ for (const algorithm of ALGORITHMS) {
       both(({ limiters }) => limiters[2].check(heavy, 2900));
       for (let call = 0; call < 2500; call++) {
         const key = keyOf(call % 14);
-        both(({ gates }) => gates[call % 5 === 0 ? 1 : 0].check(key));
+        both(({ gates }) => gates[[1, 2, 0, 0, 0][call % 5]].check(key));
       }
       for (let n = 0; n < 14; n++) both(({ limiters }) => limiters.map((limiter) => limiter.check(keyOf(n), 0)));
       both(({ limiters }) => [limiters[1].reset('all'), limiters[1].check(`squatter ${round}`)]);
