@@ -17,7 +17,9 @@ export function checkOptionNames(options: unknown, known: readonly string[], own
 
 export function wholeOption(name: string, value: unknown, least: number, most: number): number {
   if (typeof value === 'number' && Number.isInteger(value) && value >= least && value <= most) return value + 0;
-  throw invalidOption(name, value, `Use a whole number from ${least} to ${most}.`);
+  // Text is what an environment variable gives.
+  const kind = typeof value === 'string' ? ', not text' : '';
+  throw invalidOption(name, value, `Use a whole number from ${least} to ${most}${kind}.`);
 }
 
 /** One of `choices`; the first is the default. */

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { checkCost, checkOptionNames, checkOut, checkSignal, functionOption, wholeOption } from '../core/checks.js';
+import { checkCall, checkOptionNames, checkOut, functionOption, wholeOption } from '../core/checks.js';
 import { type Clock, clockOption, isInjected, preciseClock } from '../core/clock.js';
 import type { Decision } from '../core/decision.js';
 import { invalidOption } from '../core/errors.js';
@@ -48,8 +48,7 @@ class SharedFront extends MeterFront implements SharedLimiter {
   }
 
   #decide(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {
-    if (signal !== undefined) checkSignal(signal);
-    if (cost !== 1) checkCost(cost);
+    checkCall(cost, signal);
     const meter = this.#meter;
     return meter.lobby.lines.size === 0 ? meter.decide(out, key, cost) : this.keeper().decide(out, key, cost);
   }

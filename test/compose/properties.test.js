@@ -1,11 +1,12 @@
-// Set PROPERTY_RUNS for a longer search.
+// Set SEED and RUNS to search further.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { ALGORITHMS } from './helpers.js';
 import { DOORS, KEYS, World } from './world.js';
 
-const numRuns = Number(process.env.PROPERTY_RUNS ?? 150);
+const numRuns = Number(process.env.RUNS ?? 150);
+const seed = Number(process.env.SEED ?? 3);
 const between = (min, max) => fc.integer({ min, max });
 const record = (fields, options) => fc.record(fields, { noNullPrototype: true, ...options });
 const list = (item, maxLength) => fc.array(item, { maxLength, size: 'max' });
@@ -84,7 +85,7 @@ async function arrive(settings, calls) {
   return world.waits.map(({ at, servedAt, error }) => error?.code ?? servedAt - at);
 }
 
-const check = (...args) => fc.assert(fc.asyncProperty(...args), { seed: 3, numRuns, includeErrorInReport: true });
+const check = (...args) => fc.assert(fc.asyncProperty(...args), { seed, numRuns, includeErrorInReport: true });
 
 for (const algorithm of ALGORITHMS) {
   const anySteps = throughSome(Object.keys(DOORS), (doors) => stepsOf(algorithm, doors));

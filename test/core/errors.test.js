@@ -17,7 +17,7 @@ function errorOf(call) {
 it('a bad option is named, with its value and the fix', () => {
   const rows = [
     [{ limit: undefined }, /"limit": undefined\. Use a whole number/],
-    [{ limit: '5' }, /"limit": "5"\. Use a whole number/],
+    [{ limit: '5' }, /"limit": "5"\. Use a whole number .*, not text/],
     [{ limit: 2.5 }, /"limit": 2\.5\. Use a whole number/],
     [{ burst: 0 }, /"burst": 0\. Use a whole number from 1/],
     [{ limit: Infinity, burst: 3 }, /"burst": 3\. Leave it out/],
