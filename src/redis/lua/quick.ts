@@ -2,6 +2,7 @@
 // than on the calls, so a loop on local variables comes first. It stops at the first call that is out of the ordinary,
 // and the general code goes on from there.
 import { type KindLetter, Op } from '../protocol.js';
+import { MIN_LOG_TTL_MS } from './sliding-log.js';
 
 /** The parts of the loop that depend on how a kind is stored. */
 interface Storage {
@@ -45,7 +46,7 @@ const LIST: Storage = {
         if value then call('LSET', key, '-1', hit or stored) end
         if hit or not value then call('RPUSH', key, stored) end
         if expired > 0 then call('LTRIM', key, format('%d', expired), '-1') end
-        call('PEXPIRE', key, format('%d', ceil(window / 1000) + grace))
+        call('PEXPIRE', key, format('%d', math.max(ceil(window / 1000) + grace, ${MIN_LOG_TTL_MS})))
       end
       written[key] = stored`,
   finish: `

@@ -5,6 +5,12 @@
 //
 // Indexes are given as strings, since Redis is slow to spell a number.
 
+/**
+ * The least expiry that a log is given. In `PEXPIRE`, Redis 7.0 reads its clock twice, and deletes the key on the spot
+ * if the time has run out in between.
+ */
+export const MIN_LOG_TTL_MS: number = 100;
+
 /** Searches of the older hits, which the quick loop needs too. */
 export const LOG_SEARCH: string = `
 -- Calls visit(time, cost) on the older hits, from the oldest or the newest, until it returns true.
@@ -85,7 +91,7 @@ return {
     local value, ttl = encode(s, p)
     value = value .. pack('>d', s.oldest)
     if s.listed then call('LSET', s.key, '-1', value) else call('RPUSH', s.key, value) end
-    call('PEXPIRE', s.key, ttl)
+    call('PEXPIRE', s.key, tonumber(ttl) < ${MIN_LOG_TTL_MS} and '${MIN_LOG_TTL_MS}' or ttl)
   end,
 
   clear = function(s)
