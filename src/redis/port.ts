@@ -79,5 +79,5 @@ export function openPort(client: unknown): Port {
     return nodeRedisPort(client as NodeRedis);
   // A string here is likely a URL with a password, so it is not quoted.
   const shown = typeof client === 'string' ? '…' : client;
-  throw invalidOption('client', shown, 'Pass a client made by ioredis, iovalkey or node-redis.');
+  throw invalidOption('client', shown, 'Pass a client made by ioredis, iovalkey, or node-redis 5 or later.');
 }

@@ -16,6 +16,7 @@
 //   ends, a, b, serial, now, 0 unless the cost fits, a sliding log's wait if it does not
 //
 // These are laid out as a key's record is, so the record that a charge has just packed serves as its answer too.
+import { types } from 'node:util';
 
 export const enum Op {
   /** The args are costs, or lease ids. */
@@ -53,8 +54,9 @@ export class Reply {
   private readonly view: DataView;
   private at: number = HEAD_BYTES;
 
+  /** Not by `instanceof`: a test runner's sandbox has a `Uint8Array` of its own, and the client's bytes are Node's. */
   static is(raw: unknown): raw is Uint8Array {
-    return raw instanceof Uint8Array && raw.length % OUTCOME_BYTES === HEAD_BYTES;
+    return types.isUint8Array(raw) && raw.length % OUTCOME_BYTES === HEAD_BYTES;
   }
 
   constructor(bytes: Uint8Array) {

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { it } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { runInNewContext } from 'node:vm';
 import { combine, createLimiter, manualClock } from 'rateshield';
 import { createRedisInFlight, createRedisLimiter } from 'rateshield/redis';
 import { UPSTREAM_REJECTED } from '#internal/compose/upstream.js';
@@ -62,6 +63,23 @@ onEachServer('limiters', (world) => {
     await new Promise(setImmediate);
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600);
     assert.equal((await call).degraded, undefined);
+  });
+
+  it('keeps a log of one millisecond until its batch has written it', async () => {
+    const limiter = make({ algorithm: 'sliding-log', window: 1, onError() {} });
+    // Redis 7.0 would lose a key in about one of these batches in a hundred.
+    for (let batch = 0; batch < 1000; batch++) await times(64, (i) => limiter.check((32 * batch + (i >> 1)) % 1000));
+    assert.equal(limiter.stats().degraded, 0);
+  });
+
+  it("reads bytes that were made in another context, as under a test runner's sandbox", async (t) => {
+    const client = CLIENTS.ioredis.single(t, world.server);
+    const ForeignBytes = runInNewContext('Uint8Array');
+    const send = client.evalshaBuffer.bind(client);
+    client.evalshaBuffer = async (...args) => ForeignBytes.from(await send(...args));
+    const limiter = limiterOn(client, RATE);
+    await limiter.check('a');
+    assert.deepEqual([(await limiter.check('a')).remaining, limiter.stats().degraded], [98, 0]);
   });
 
   it('works with key prefixes, either protocol, and numbers given as strings', async (t) => {
@@ -231,6 +249,8 @@ onEachServer('limiters', (world) => {
       assert.throws(create, refusedOption(name));
       assert.throws(create, ({ message }) => !message.includes('secret'));
     }
+    const nodeRedis4 = { evalSha() {} };
+    assert.throws(() => limiterOn(nodeRedis4, RATE), /node-redis 5 or later/);
     assert.throws(
       () => createRedisInFlight({ name: 'bad', client: world.client, limit: 1, leaseMs: 1 }),
       refusedOption('leaseMs'),
