@@ -40,6 +40,8 @@ export class Everyday {
   private readonly ceiling: number = Number.NaN;
   /** A rounded count of units is trusted if its fraction is this close to one half. */
   private readonly trusted: number = Number.NaN;
+  /** For `undo`: when a log's newest entry expired before the last `take`. */
+  private expiredBefore: number = Number.NaN;
 
   /** `take` stops at the capacity of `part`. A sliding log's policy must merge hits by the millisecond. */
   constructor(policy: Policy, part: Policy, reading: Reading) {
@@ -90,6 +92,7 @@ export class Everyday {
       if (until - this.window <= now || count + cells[at + Cell.BeforeLast] > ceiling) return false;
     } else {
       if (until - this.window < reading.millisecond) return false;
+      this.expiredBefore = until;
       // Another thread may have charged it on a later reading.
       if (until < now + this.window) until = now + this.window;
       cells[at + Cell.NewestCost]++;
@@ -100,7 +103,7 @@ export class Everyday {
     return true;
   }
 
-  /** Takes back the unit that `take` has just charged. A log's newest entry keeps its time within the millisecond. */
+  /** Takes back the unit that `take` has just charged. */
   undo({ cells }: State, at: number): void {
     this.reading.shares++;
     if (this.kind === Kind.TokenBucket) {
@@ -110,7 +113,9 @@ export class Everyday {
       return;
     }
     cells[at + Cell.Used]--;
-    if (this.kind === Kind.SlidingLog) cells[at + Cell.NewestCost]--;
+    if (this.kind !== Kind.SlidingLog) return;
+    cells[at + Cell.NewestCost]--;
+    cells[at] = this.expiredBefore;
   }
 
   /** Fills `out` for a key that has just been charged, at any cost, and is within the part. */

@@ -140,6 +140,19 @@ for (const algorithm of ALGORITHMS) {
   });
 }
 
+test("a gate's refusal does not move a log's newest hit later", (t) => {
+  const machine = stubMachine(t);
+  const log = createLimiter({ algorithm: 'sliding-log', limit: 100_000, window: '1s' });
+  const gate = combine({ log, shut: createLimiter({ limit: 0, window: '1s' }) });
+  for (let call = 0; call < 3000; call++) log.allow('key');
+  machine.advance(0.3);
+  // These bring the shared reading up to date, within the same millisecond.
+  for (let call = 0; call < 3000; call++) log.allow('other');
+  assert.equal(gate.allow('key'), false);
+  machine.advance(999.7);
+  assert.equal(remaining(log, 'key'), 100_000);
+});
+
 test("a gate does not charge the key that took over its common key's record", (t) => {
   stubMachine(t);
   const [own, total] = [0, 1].map(() => createLimiter({ limit: 100_000, window: '400d' }));
