@@ -8,6 +8,7 @@ import type { Gate, Key, PolicyInfo } from '../core/types.js';
 import { Front } from './front.js';
 import { Gatekeeper } from './gatekeeper.js';
 import type { MemberSeat } from './member-seat.js';
+import { describeEveryday } from './quick-pass.js';
 import { memberStates } from './seat.js';
 
 type Decide = (out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined) => boolean;
@@ -43,7 +44,7 @@ export class CombinedGate extends Front implements Gate {
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
-    if (cost === 1 && signal === undefined && this.#keeper.takeEveryday(null, key) === true) return true;
+    if (cost === 1 && signal === undefined && this.#keeper.takeEveryday(key) === true) return true;
     return this.#decide(null, key, cost, signal) === true;
   }
 
@@ -55,8 +56,9 @@ export class CombinedGate extends Front implements Gate {
 
   checkInto(out: Decision, key: Key, cost: number = 1, signal?: AbortSignal): Decision {
     checkOut(out);
-    if (cost === 1 && signal === undefined && this.#keeper.takeEveryday(out, key) === true) return out;
-    this.#decide(out, key, cost, signal);
+    const keeper = this.#keeper;
+    if (cost === 1 && signal === undefined && keeper.takeEveryday(key) === true) describeEveryday(keeper.seats, out);
+    else this.#decide(out, key, cost, signal);
     return out;
   }
 

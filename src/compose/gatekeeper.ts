@@ -7,7 +7,7 @@ import { showQueue } from './least-wait.js';
 import { type Hold, Standing } from './member.js';
 import type { MemberSeat } from './member-seat.js';
 import { toPermit } from './permit.js';
-import { describeEveryday, passEveryday, passQuickly } from './quick-pass.js';
+import { passEveryday, passQuickly } from './quick-pass.js';
 import { memberStates, summarize } from './seat.js';
 
 const enum Want {
@@ -42,11 +42,10 @@ export class Gatekeeper implements Door<Permit> {
     this.allPlain = this.allQuick && seats.every((seat) => seat.plain) && seats.some((seat) => seat.own);
   }
 
-  /** Charges a unit call, and describes it in `out` if there is one, where that is easiest. Otherwise does nothing. */
-  takeEveryday(out: Decision | null, key: Key): boolean {
+  /** Charges a unit call, where that is easiest. Otherwise does nothing. */
+  takeEveryday(key: Key): boolean {
     if (this.allPlain === false || passEveryday(this.seats, key) === false) return false;
     this.allowed++;
-    if (out !== null) describeEveryday(this.seats, out);
     return true;
   }
 

@@ -21,4 +21,8 @@ export class MemberSeat extends Seat<Member> {
     this.quick = member.quick as QuickMember;
     this.plain = typeof mapping.key !== 'function' && (mapping.cost ?? 1) === 1;
   }
+
+  undoEveryday(): void {
+    this.quick.undoEveryday(this.at);
+  }
 }

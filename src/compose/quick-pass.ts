@@ -12,7 +12,7 @@ export function passEveryday(seats: readonly MemberSeat[], key: Key): boolean {
     if (seat.own === true) at = quick.recall(key);
     else if (seat.removals === quick.removals) at = seat.at;
     if (quick.takeEveryday(at) !== true) {
-      undo(seats, i);
+      while (i > 0) seats[--i].undoEveryday();
       return false;
     }
     seat.at = at;
@@ -38,10 +38,6 @@ export function describeEveryday(seats: readonly MemberSeat[], out: Decision): v
   out.resetAfterMs = resetAfterMs;
   out.reason = null;
   out.limitedBy = null;
-}
-
-function undo(seats: readonly MemberSeat[], count: number): void {
-  for (let i = 0; i < count; i++) seats[i].quick.undoEveryday(seats[i].at);
 }
 
 /** Any call, once each seat has its `callKey` and `callCost`. */
