@@ -66,6 +66,8 @@ export interface QuickMember {
   takeEveryday(at: number): boolean;
   /** Straight after `takeEveryday`. */
   undoEveryday(at: number): void;
+  /** Takes a new reading if the last one ran out. It may reclaim keys. */
+  renew(): void;
   quickLook(at: number, cost: number): boolean;
   quickTake(at: number, cost: number): boolean;
   describeTaken(out: Decision, at: number): void;

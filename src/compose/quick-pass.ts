@@ -46,6 +46,8 @@ export function passQuickly(seats: readonly MemberSeat[]): boolean {
   for (let i = 0; i <= last; i++) {
     const seat = seats[i];
     const { quick } = seat;
+    // The full decision would do this too, at several times the cost, for one call in 64.
+    quick.renew();
     if (seat.removals !== quick.removals) {
       seat.at = quick.find(seat.callKey);
       if (seat.common && seat.at !== 0) seat.removals = quick.removals;

@@ -34,6 +34,7 @@ export class Time {
   private readonly skew: number;
   /** The shares given out and not withdrawn. */
   private granted: number = Number.NaN;
+  private offered: boolean = false;
   private canShare: boolean;
   private streak: number = 0;
   private timer: NodeJS.Timeout | undefined = undefined;
@@ -58,7 +59,13 @@ export class Time {
     return this.granted - this.shares;
   }
 
+  /** Whether a reading's shares were all used, and not withdrawn. */
+  get ranOut(): boolean {
+    return this.shares === 0 && this.offered === true;
+  }
+
   setShares(shares: number): void {
+    this.offered = shares > 0;
     this.granted += shares - this.shares;
     this.shares = shares;
   }

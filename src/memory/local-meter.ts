@@ -49,6 +49,12 @@ export class LocalMeter extends Meter implements QuickMember {
     this.everyday.undo(this.table, at);
   }
 
+  renew(): void {
+    if (this.time.ranOut === false) return;
+    this.readClock(true);
+    this.leave();
+  }
+
   quickLook(at: number, cost: number): boolean {
     return at !== 0 && cost !== 0 && this.time.shares > 0 && admit(this.table, at, this.spare, cost, Mode.Look);
   }

@@ -82,6 +82,17 @@ for (const [name, variant] of Object.entries(VARIANTS)) {
       assert.equal(admitted, 10_000 + 63);
     });
 
+    it('through a gate too, dates at most 63 calls at the old reading', (t) => {
+      const machine = stubMachine(t);
+      const gate = combine({ own: createLimiter(large), all: { limiter: createLimiter(large), key: 'all' } });
+      gate.allow('a');
+      startSharing(machine, gate);
+      machine.advance(5000);
+      let admitted = 0;
+      while (gate.allow('a')) admitted++;
+      assert.ok(admitted > 10_000 && admitted <= 10_000 + 63, `${admitted} passed`);
+    });
+
     it('after a stall, gives a key at most half its capacity extra, whatever the costs', (t) => {
       const machine = stubMachine(t);
       const limiter = createLimiter(large);
