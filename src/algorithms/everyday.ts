@@ -20,8 +20,8 @@ export interface Reading {
 }
 
 /**
- * The everyday case of all four algorithms: one unit, a window that is already open, numbers that are small. Each
- * method gives up on anything else, and otherwise does just what its counterpart in dispatch.ts does.
+ * The everyday case of all four algorithms: one unit, a window that is already open, numbers that are small. `take`
+ * gives up on anything else. Otherwise each method does just what its counterpart in dispatch.ts does.
  *
  * At this size a call is a tenth of the cost. So they stay under V8's inlining limit of 460 bytes, and are methods,
  * which V8 knows by the object's class, where it has to check that an imported function is still the same.
