@@ -20,10 +20,12 @@ test('garbage is counted though collections have freed it', () => {
   const kept = [];
   const meter = new AllocationMeter();
   meter.start();
-  for (let index = 0; index < 20_000; index++) kept[0] = new Array(1000);
+  // Small arrays, since V8 counts the unused end of a heap page as used, and large ones leave 3% of it.
+  for (let index = 0; index < 200_000; index++) kept[0] = new Array(100);
   const { bytes, collections } = meter.stop();
   assert.ok(collections > 0);
-  assert.ok(Math.abs(bytes / 20_000 / 8000 - 1) < 0.03, `${bytes} bytes`);
+  // An array takes 8 bytes an element, and 48 of headers.
+  assert.ok(Math.abs(bytes / 200_000 / 848 - 1) < 0.03, `${bytes} bytes`);
 });
 
 test("the meter's own cost is taken out", () => {
