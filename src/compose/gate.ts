@@ -8,6 +8,7 @@ import type { Gate, Key, PolicyInfo } from '../core/types.js';
 import { Front } from './front.js';
 import { Gatekeeper } from './gatekeeper.js';
 import type { MemberSeat } from './member-seat.js';
+import { PolicyList } from './policy-list.js';
 import { describeEveryday } from './quick-pass.js';
 import { memberStates } from './seat.js';
 
@@ -23,8 +24,7 @@ export class CombinedGate extends Front implements Gate {
   readonly #holder: string | undefined;
   /** Bound, which keeps V8 from spending the everyday path's inlining budget on it. */
   readonly #decide: Decide = this.#decideInFull.bind(this);
-  #infos: readonly PolicyInfo[] = [];
-  #policies: readonly PolicyInfo[] = [];
+  readonly #policies: PolicyList;
 
   constructor(name: string, seats: readonly MemberSeat[], maxKeyLength: number, queue: QueueSettings) {
     // Waiters are timed on an injected clock if a member has one.
@@ -33,14 +33,12 @@ export class CombinedGate extends Front implements Gate {
     this.backend = seats.some((seat) => seat.member.backend === 'shared') ? 'shared' : 'memory';
     this.maxKeyLength = maxKeyLength;
     this.#keeper = new Gatekeeper(seats, maxKeyLength, false);
+    this.#policies = new PolicyList(seats);
     this.#holder = seats.find((seat) => seat.member.info.algorithm === 'in-flight')?.name;
   }
 
   get policies(): readonly PolicyInfo[] {
-    const { seats } = this.#keeper;
-    // A plain loop, because middleware reads this for every request.
-    for (let i = 0; i < seats.length; i++) if (seats[i].member.info !== this.#infos[i]) this.#listPolicies();
-    return this.#policies;
+    return this.#policies.current();
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): boolean {
@@ -81,12 +79,6 @@ export class CombinedGate extends Front implements Gate {
     const { keys, maxKeys, reclaimed, evicted, inFlight, mergedHits } = sums;
     Object.assign(stats, { keys, maxKeys, reclaimed, evicted, inFlight, mergedHits, allowed: this.#keeper.allowed });
     addDenials(stats, this.#keeper.denied, 0);
-  }
-
-  #listPolicies(): void {
-    const { seats } = this.#keeper;
-    this.#infos = seats.map((seat) => seat.member.info);
-    this.#policies = Object.freeze(seats.map(({ name }, i) => Object.freeze({ ...this.#infos[i], name })));
   }
 
   #decideInFull(out: Decision | null, key: Key, cost: number, signal: AbortSignal | undefined): boolean {

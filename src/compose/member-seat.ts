@@ -22,6 +22,7 @@ export class MemberSeat extends Seat<Member> {
     this.plain = typeof mapping.key !== 'function' && (mapping.cost ?? 1) === 1;
   }
 
+  /** Here and not in `passEveryday`, whose every byte counts towards inlining a gate's `allow`. */
   undoEveryday(): void {
     this.quick.undoEveryday(this.at);
   }

@@ -1,5 +1,5 @@
 import type { QueueSettings } from '../core/settings.js';
-import { DENIAL_CAUSES, type DenialCause } from '../core/stats.js';
+import { causeIndex, DENIAL_CAUSES, type DenialCause } from '../core/stats.js';
 import type { Ask, Waitable } from './door.js';
 import { leastWaitMs } from './least-wait.js';
 import type { Lines } from './lines.js';
@@ -85,7 +85,7 @@ export class Vetting {
   }
 
   private count(cause: DenialCause, error: Error): Error {
-    this.denied[DENIAL_CAUSES.indexOf(cause)]++;
+    this.denied[causeIndex(cause)]++;
     return error;
   }
 }

@@ -1,4 +1,4 @@
-import { checkCost, checkOptionNames, checkSignal } from '../core/checks.js';
+import { checkCall, checkOptionNames } from '../core/checks.js';
 import { invalidOption } from '../core/errors.js';
 import type { WaitOptions } from '../core/types.js';
 
@@ -6,8 +6,7 @@ import type { WaitOptions } from '../core/types.js';
 export function waitSettings(options: WaitOptions): { cost: number; maxWaitMs: number; signal?: AbortSignal } {
   checkOptionNames(options, ['cost', 'signal', 'maxWaitMs'], 'wait');
   const { cost = 1, maxWaitMs = Number.POSITIVE_INFINITY, signal } = options;
-  if (signal !== undefined) checkSignal(signal);
-  checkCost(cost);
+  checkCall(cost, signal);
   if (typeof maxWaitMs !== 'number' || !(maxWaitMs >= 0)) {
     throw invalidOption('maxWaitMs', maxWaitMs, 'Use a number of milliseconds, 0 or more.');
   }

@@ -59,7 +59,7 @@ export function checkKey(key: unknown, maxKeyLength: number): void {
 }
 
 /** Throws the reason of an aborted signal. */
-export function checkSignal(signal: AbortSignal | null): void {
+function checkSignal(signal: AbortSignal | null): void {
   if (signal === null) return;
   const aborted: unknown = signal.aborted;
   if (aborted === false) return;

@@ -1,5 +1,6 @@
 import { askAt } from '../compose/door.js';
 import { needsPermit } from '../compose/gate.js';
+import { PolicyList } from '../compose/policy-list.js';
 import { type HearsUpstream, UPSTREAM_REJECTED } from '../compose/upstream.js';
 import { WaitingRoom } from '../compose/waiting-room.js';
 import { checkCall, checkOut } from '../core/checks.js';
@@ -25,8 +26,7 @@ export class RedisFront implements AsyncGate, HearsUpstream {
   readonly #solo: boolean;
   /** The name of an in-flight member, if there is one. */
   readonly #holder: string | undefined;
-  #infos: readonly PolicyInfo[] = [];
-  #policies: readonly PolicyInfo[] = [];
+  readonly #policies: PolicyList;
   #upstreamRejections: number = 0;
 
   constructor(name: string, seats: readonly RedisSeat[], maxKeyLength: number, queue: QueueSettings, solo: boolean) {
@@ -39,16 +39,12 @@ export class RedisFront implements AsyncGate, HearsUpstream {
     this.#door = new RedisDoor(seats, maxKeyLength, keeper);
     this.#room = new WaitingRoom(this.#door, queue, clock);
     this.#solo = solo;
+    this.#policies = new PolicyList(seats);
     this.#holder = seats.find(({ member }) => member.leaseMs > 0)?.name;
   }
 
   get policies(): readonly PolicyInfo[] {
-    const seats = this.#seats;
-    if (seats.some(({ member }, i) => member.info !== this.#infos[i])) {
-      this.#infos = seats.map(({ member }) => member.info);
-      this.#policies = Object.freeze(seats.map(({ name }, i) => Object.freeze({ ...this.#infos[i], name })));
-    }
-    return this.#policies;
+    return this.#policies.current();
   }
 
   allow(key: Key, cost: number = 1, signal?: AbortSignal): Promise<boolean> {
