@@ -1,5 +1,6 @@
 // Real servers for tests, each on a free loopback port and in a temporary folder.
 import { spawn } from 'node:child_process';
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -15,12 +16,19 @@ export { programs } from './programs.js';
 export const skip = anyProgram.skip;
 export const HOST = '127.0.0.1';
 
+/** A port below those that the system hands out, any of which another test could get before the server is up. */
 export async function freePort() {
-  const server = createServer().listen(0, HOST);
-  await once(server, 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
+  for (;;) {
+    const port = randomInt(20_000, 30_000);
+    const server = createServer().listen(port, HOST);
+    try {
+      await once(server, 'listening');
+      await once(server.close(), 'close');
+      return port;
+    } catch (error) {
+      if (error.code !== 'EADDRINUSE') throw error;
+    }
+  }
 }
 
 /** Resolves to the first truthy result of `probe`. */

@@ -2,7 +2,6 @@
 
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
-import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
@@ -11,7 +10,7 @@ import { text } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { findProgram } from '../find-program.js';
-import { until } from '../redis/server.js';
+import { freePort, until } from '../redis/server.js';
 import { tempFile } from './files.js';
 import { call, serve, statuses } from './serve.js';
 
@@ -75,21 +74,6 @@ async function startApplication(t) {
   return application;
 }
 
-/** A free port below those that the system hands out, any of which another test could get before the gateway is up. */
-async function gatewayPort() {
-  for (;;) {
-    const port = randomInt(20_000, 30_000);
-    const server = createServer().listen(port, '127.0.0.1');
-    try {
-      await once(server, 'listening');
-      await once(server.close(), 'close');
-      return port;
-    } catch (error) {
-      if (error.code !== 'EADDRINUSE') throw error;
-    }
-  }
-}
-
 async function startGateway(t, program, { example, setUp }, ports) {
   const shipped = readFileSync(join(ROOT, 'examples/gateways', example), 'utf8');
   const file = tempFile(
@@ -117,7 +101,7 @@ for (const [name, gateway] of Object.entries(GATEWAYS)) {
   test(name, { skip: program === undefined && `install ${name} (.ci/install-gateways)` }, async (t) => {
     const service = await serve(t, RULES);
     const application = await startApplication(t);
-    const ports = { 8080: await gatewayPort(), 8470: new URL(service.url).port, 3000: application.address().port };
+    const ports = { 8080: await freePort(), 8470: new URL(service.url).port, 3000: application.address().port };
     const url = await startGateway(t, program, gateway, ports);
     const from = (client, path, options) => call(url, { localAddress: `127.0.0.${client}`, path, ...options });
 
