@@ -35,7 +35,9 @@ export function admit(state: AlgorithmState, at: Offset, rate: CompiledRate, cos
     const expires = now + rate.window;
     // Calls on a cached clock reading have the same expiry, which the first comparison finds without dividing.
     if (cells[at] !== expires && used > 0 && cells[at] < Math.floor(expires / rate.grain) * rate.grain) {
-      moveNewestToPool(state, at);
+      moved.expires = cells[at];
+      moved.cost = cells[at + Cell.NewestCost];
+      moveToPool(state, at);
     }
     const charged = Math.min(cost, Debt.MaxCount - used);
     cells[at] = expires;
@@ -98,21 +100,26 @@ export function clear({ cells, words, pool }: AlgorithmState, at: Offset): void 
   if (head !== 0) pool.free(head, tail);
 }
 
-function moveNewestToPool({ cells, words, pool }: AlgorithmState, at: Offset): void {
+/** The entry that `moveToPool` is to make. It comes in fields, because V8 would allocate doubles as arguments. */
+export const moved = { expires: Number.NaN, cost: Number.NaN };
+
+/** Moves some or all of the newest hit's cost to an entry at the end of the list, unless the pool is full. */
+export function moveToPool({ cells, words, pool }: AlgorithmState, at: Offset): void {
   const entry = pool.nextFree();
   if (entry === 0) return;
   const page = pool.page(entry);
   const offset = pool.offset(entry);
   const tail = words[2 * at + ListEnd.Tail];
   pool.firstFree = page.words[2 * offset + Link.Newer];
-  page.cells[offset + NodeCell.Expires] = cells[at];
-  page.cells[offset + NodeCell.Cost] = cells[at + Cell.NewestCost];
+  page.cells[offset + NodeCell.Expires] = moved.expires;
+  page.cells[offset + NodeCell.Cost] = moved.cost;
   page.words[2 * offset + Link.Newer] = 0;
   page.words[2 * offset + Link.Older] = tail;
   if (tail === 0) words[2 * at + ListEnd.Head] = entry;
   else pool.setLink(tail, Link.Newer, entry);
   words[2 * at + ListEnd.Tail] = entry;
-  cells[at + Cell.NewestCost] = 0;
+  // This comes last, so that a process that is killed here leaves the cost counted twice, and not lost.
+  cells[at + Cell.NewestCost] -= moved.cost;
   if (pool.isOnNextLevel(entry, 0) === true) addLevels(pool, entry);
 }
 

@@ -6,8 +6,8 @@
 // may follow it. So the bits fall as the groups go on, and leaving the low ones out only makes groups last longer.
 
 import { type AlgorithmState, Cell, type Offset } from '../algorithms/cells.js';
-import { addLevels, firstReaching, Link, NodeCell, search } from '../algorithms/log-pool.js';
-import { ListEnd } from '../algorithms/sliding-log.js';
+import { firstReaching, NodeCell, search } from '../algorithms/log-pool.js';
+import { ListEnd, moved, moveToPool } from '../algorithms/sliding-log.js';
 import type { Bound } from './evicted-usage.js';
 
 const enum Steps {
@@ -113,29 +113,17 @@ export function mergeSteps(into: Bound, other: Bound, timing: Timing): void {
 }
 
 /** For a log that has a bound's whole amount as its only hit: moves each group to an entry, while the pool has room. */
-export function splitIntoSteps({ cells, words, pool }: AlgorithmState, at: Offset, usage: Bound, timing: Timing): void {
+export function splitIntoSteps(state: AlgorithmState, at: Offset, usage: Bound, timing: Timing): void {
   if (usage.extra === 0) return;
+  const { cells } = state;
   first.unpack(usage, timing);
   cells[at + Cell.NewestCost] = first.amount;
   cells[at + Cell.Used] = first.amount;
   const { ends, count } = first;
   for (let from = 0, to = 1; from < count && ends[from] < cells[at]; from = to++) {
     while (to < count && ends[to] === ends[from]) to++;
-    const entry = pool.nextFree();
-    if (entry === 0) return;
-    const page = pool.page(entry);
-    const offset = pool.offset(entry);
-    const tail = words[2 * at + ListEnd.Tail];
-    pool.firstFree = page.words[2 * offset + Link.Newer];
-    page.cells[offset + NodeCell.Expires] = ends[from];
-    page.cells[offset + NodeCell.Cost] = (to - from) * first.size;
-    page.words[2 * offset + Link.Newer] = 0;
-    page.words[2 * offset + Link.Older] = tail;
-    if (tail === 0) words[2 * at + ListEnd.Head] = entry;
-    else pool.setLink(tail, Link.Newer, entry);
-    words[2 * at + ListEnd.Tail] = entry;
-    // This comes last, so that a process that is killed here leaves the group counted twice, and not lost.
-    cells[at + Cell.NewestCost] -= page.cells[offset + NodeCell.Cost];
-    if (pool.isOnNextLevel(entry, 0)) addLevels(pool, entry);
+    moved.expires = ends[from];
+    moved.cost = (to - from) * first.size;
+    moveToPool(state, at);
   }
 }
