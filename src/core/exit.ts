@@ -1,5 +1,6 @@
-// The end of a process. Nothing here listens for signals, because a listener changes what a signal does.
-import { nodeProcess } from './host.js';
+// The end of a process: when it runs out of work, exits, or gets a signal that would kill it.
+import { atMost } from './cancellation.js';
+import { isServerless, nodeProcess } from './host.js';
 
 export interface Unfinished {
   /** Tries to finish, for about this long. */
@@ -8,28 +9,101 @@ export interface Unfinished {
   giveUp(): void;
 }
 
-/** No client is waiting to reconnect by then, or the process would still have work. */
 const FLUSH_MS = 2000;
+/** How much longer a signal waits for the requests that are out by then. */
+const LAST_ROUND_MS = 500;
+/** One copy of this package listens for all, or each would take the others for the program's own handlers. */
+const SHARED: unique symbol = /* @__PURE__ */ Symbol.for('rateshield.setUnfinished');
+
+const SIGNAL_NUMBERS = { SIGHUP: 1, SIGINT: 2, SIGTERM: 15 } as const;
+type Signal = keyof typeof SIGNAL_NUMBERS;
+
+const LISTENERS: Readonly<Record<string, () => void>> = {
+  beforeExit,
+  exit: giveUp,
+  SIGTERM: () => onSignal('SIGTERM'),
+  SIGINT: () => onSignal('SIGINT'),
+  SIGHUP: () => onSignal('SIGHUP'),
+};
 
 const unfinished: Set<Unfinished> = /* @__PURE__ */ new Set();
+/** The signal of which the process is about to die. */
+let fatalSignal: Signal | undefined;
+
+/** The process has listeners only while something is unfinished. */
+export function setUnfinished(work: Unfinished, isUnfinished: boolean): void {
+  const host: (Partial<NodeJS.Process> & { [SHARED]?: typeof track }) | undefined = nodeProcess();
+  if (host?.prependListener === undefined) return;
+  host[SHARED] ??= track;
+  host[SHARED](work, isUnfinished);
+}
+
+function track(work: Unfinished, isUnfinished: boolean): void {
+  if (unfinished.has(work) === isUnfinished) return;
+  if (isUnfinished) unfinished.add(work);
+  else unfinished.delete(work);
+  listen();
+}
+
+function listen(isWanted: boolean = unfinished.size > 0): void {
+  const emitter: NodeJS.EventEmitter = process;
+  for (const [event, listener] of Object.entries(LISTENERS)) {
+    if (!isWanted) emitter.off(event, listener);
+    // These go first, to see a `once` handler before it is removed, and to report before a logger is flushed.
+    else if (!emitter.listeners(event).includes(listener)) emitter.prependListener(event, listener);
+  }
+}
 
 function beforeExit(): void {
   for (const work of [...unfinished]) void work.flush(FLUSH_MS).then(() => work.giveUp());
 }
 
-function atExit(): void {
-  for (const work of [...unfinished]) work.giveUp();
+function flush(): Promise<unknown> {
+  return Promise.all([...unfinished].map((work) => work.flush(FLUSH_MS)));
 }
 
-/** The process has one pair of listeners, and only while something is unfinished. */
-export function setUnfinished(work: Unfinished, isUnfinished: boolean): void {
-  const process = nodeProcess();
-  if (process?.prependListener === undefined || unfinished.has(work) === isUnfinished) return;
-  // These go first, so that a logger which is flushed at exit still gets what they report.
-  if (unfinished.size === 0) process.prependListener('beforeExit', beforeExit).prependListener('exit', atExit);
-  if (isUnfinished) unfinished.add(work);
-  else unfinished.delete(work);
-  if (unfinished.size === 0) process.off?.('beforeExit', beforeExit).off('exit', atExit);
+/** Reports what is unfinished, and lets a signal that was held back end the process. */
+function giveUp(): void {
+  for (const work of [...unfinished]) work.giveUp();
+  const signal = fatalSignal;
+  if (signal === undefined) return;
+  // The first process of a container survives its own signal.
+  fatalSignal = undefined;
+  listen(false);
+  try {
+    process.kill(process.pid, signal);
+  } catch {
+    // Deno needs a permission for that, and Windows cannot raise SIGHUP. A shell sees the same status.
+    process.exit(128 + SIGNAL_NUMBERS[signal]);
+  }
+}
+
+function onSignal(signal: Signal): void {
+  if (process.listenerCount(signal) > 1) {
+    // The other handler may be the host's own, which is about to discard the instance.
+    if (isServerless) void flush();
+    standAside(signal);
+  } else if (fatalSignal === undefined) {
+    fatalSignal = signal;
+    void atMost(FLUSH_MS + LAST_ROUND_MS, flush()).then(giveUp);
+  } else giveUp();
+}
+
+/**
+ * Hides from a signal's other handlers while they run. Some, such as signal-exit's, end the process only if they find
+ * no listener but their own. They do it by raising the signal again, which must find this listener back in place.
+ */
+function standAside(signal: Signal): void {
+  const { kill } = process;
+  process.off(signal, LISTENERS[signal]);
+  process.kill = (pid, sent) => {
+    if (pid === process.pid) listen();
+    return kill.call(process, pid, sent);
+  };
+  process.nextTick(() => {
+    process.kill = kill;
+    listen();
+  });
 }
 
 /** How many times a write waits a millisecond for the reader of a full pipe. */

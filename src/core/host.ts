@@ -36,6 +36,7 @@ export const isServerless: boolean = requestsAreIsolated || !!(env?.AWS_LAMBDA_F
 
 /** The `waitUntil` of the request that is running. Lambda has none, and nor has a Worker without `nodejs_compat`. */
 export function currentContext(): ExecutionContext | undefined {
+  if (!isServerless) return undefined;
   const context = isWorkerd
     ? (host.process?.getBuiltinModule?.('cloudflare:workers') as Partial<ExecutionContext> | undefined)
     : (host[Symbol.for('@next/request-context')] ?? host[Symbol.for('@vercel/request-context')])?.get?.();
@@ -43,7 +44,11 @@ export function currentContext(): ExecutionContext | undefined {
 }
 
 /** Keeps a serverless host running until a write that nobody may await has ended, if the host has a way. */
-export function keepAlive<T>(write: Promise<T>): Promise<T> {
-  if (isServerless) currentContext()?.waitUntil(write);
+export function keepAlive<T>(write: Promise<T>, context?: ExecutionContext): Promise<T> {
+  try {
+    (context ?? currentContext())?.waitUntil(write);
+  } catch {
+    // Next.js throws if the request is over.
+  }
   return write;
 }

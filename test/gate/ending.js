@@ -21,4 +21,3 @@ process.on('exit', () => writeSync(1, `${store.rows.size}`));
 if (ending === 'the store returns') process.once('beforeExit', () => (isDown = false));
 if (ending === 'process.exit()') process.exit();
 if (ending === 'an uncaught error') throw new Error('uncaught');
-if (ending === 'SIGTERM') process.kill(process.pid, 'SIGTERM');

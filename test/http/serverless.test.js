@@ -153,6 +153,30 @@ describe('workerd', { skip, concurrency: true }, () => {
     await until(async () => (await ask('hasty')).requests >= 7);
   });
 
+  it("reports an outage's usage before the response, and writes it afterwards with no further request", async (t) => {
+    const source = `import { createRecordLimiter } from 'rateshield/records';
+      import { slowStore } from './test/http/fixtures/slow-store.js';
+      const store = slowStore();
+      const options = { store, name: 'bill', limit: 99, window: '1d', algorithm: 'sliding-log', timeoutMs: 60_000 };
+      const amounts = [];
+      const onError = ({ usage = [] }) => amounts.push(...usage.flatMap((it) => (it.uncertain ? [] : it.amount)));
+      const [limiter, reader] = [createRecordLimiter({ ...options, onError }), createRecordLimiter(options)];
+      const routes = {
+        async charge() {
+          store.isDown = true;
+          await limiter.check('a', 5);
+          store.isDown = false;
+          return Response.json(amounts);
+        },
+        used: async () => Response.json((await reader.peek('a')).used),
+        amounts: () => Response.json(amounts),
+      };`;
+    const ask = askerOf((await startWorker(t, '2026-12-01', source)).target, '');
+    assert.deepEqual(await ask('charge'), [5]);
+    await until(async () => (await ask('used')) === 5);
+    assert.deepEqual(await ask('amounts'), [5, -5]);
+  });
+
   it('lets the lease of a cancelled request lapse', async (t) => {
     const { target } = await startWorker(t, '2025-01-01');
     const ask = askerOf(target, '');

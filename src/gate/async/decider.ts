@@ -7,7 +7,7 @@
 import { AbortWatch } from '../../core/abort-watch.js';
 import { cleanUpLapsed } from '../../core/cancellation.js';
 import { copyDecision, createDecision, type Decision, type Permit, type Reason } from '../../core/decision.js';
-import { isServerless, isWorkerd } from '../../core/host.js';
+import { currentContext, type ExecutionContext, isServerless, isWorkerd } from '../../core/host.js';
 import type { Counters } from '../../core/stats.js';
 import type { AsyncPermit, GateCost, GateKey } from '../../core/types.js';
 import { type Attempt, type Charge, Decider, SyncCharge } from '../decider.js';
@@ -21,6 +21,7 @@ import { AsyncPermits, type LateListener } from './permits.js';
 import { AsyncPrefetch } from './prefetch-members.js';
 import { type CacheStamp, RefusalCache } from './refusal-cache.js';
 import { RequestSender, type ResultListener } from './sender.js';
+import { stayForWriteBack } from './serverless-writer.js';
 import { type AsyncStore, type DecisionRequest, Screening, type Session } from './store.js';
 
 /** What a caller gets. Kinds from `Decision` on list the members, and those from `Permit` on suit in-flight limits. */
@@ -45,6 +46,7 @@ export class PendingDecision implements ResultListener {
   mayUsePrefetch: boolean = false;
   /** Set once the fallback has answered. */
   onLate: LateListener | undefined = undefined;
+  readonly context: ExecutionContext | undefined = currentContext();
   private rejected: boolean = false;
 
   constructor(
@@ -291,11 +293,13 @@ export class AsyncDecider extends Decider<AsyncPermit, Member<AsyncStore>> {
 
   private finish(pending: PendingDecision, charge: Charge | undefined, degraded: boolean): void {
     if (pending.signal !== undefined) this.aborts.remove(pending.signal, pending);
+    stayForWriteBack(this.members, pending.context);
     try {
       if (!pending.abandoned) {
         const result = this.resultOf(pending, charge, degraded);
-        const waits = isServerless && !degraded && pending.attempt === undefined;
-        pending.resolve((waits ? this.afterWriteBack(result) : result) as never);
+        const writes = isServerless && !degraded ? this.catchUp() : undefined;
+        // A waiter must have its permit at once, before it can give up.
+        pending.resolve((writes && pending.attempt === undefined ? writes.then(() => result) : result) as never);
         return;
       }
     } catch (error) {
@@ -307,9 +311,9 @@ export class AsyncDecider extends Decider<AsyncPermit, Member<AsyncStore>> {
   }
 
   /** A serverless host may run nothing between requests, so each call writes some of what an outage left unwritten. */
-  private afterWriteBack(result: unknown): unknown {
-    const writes = this.members.flatMap(({ store }) => store.writeBack?.catchUp() ?? []);
-    return writes.length === 0 ? result : Promise.all(writes).then(() => result);
+  private catchUp(): Promise<unknown> | undefined {
+    const writes = this.members.flatMap(({ store }) => store.writeBack?.serverless?.catchUp() ?? []);
+    return writes.length === 0 ? undefined : Promise.all(writes);
   }
 
   private resultOf(pending: PendingDecision, charge: Charge | undefined, degraded: boolean): unknown {

@@ -1,8 +1,11 @@
 // Hands the user the usage that a store will not be sent, so that a count can be completed from a log.
+//
+// A serverless instance may stop for good at any moment. There, usage is reported as soon as it is kept, and taken back
+// by an opposite entry as it is written. So wherever the log ends, a key's entries add up to what the store is missing.
 import { inImportContext } from '../../core/clock.js';
 import { type LostUsage, RateShieldError } from '../../core/errors.js';
 import { logNow } from '../../core/exit.js';
-import { isServerless } from '../../core/host.js';
+import { isServerless, keepAlive } from '../../core/host.js';
 import type { Key } from '../../core/types.js';
 import { startTimer } from './real-time.js';
 import type { AsyncStore } from './store.js';
@@ -13,6 +16,8 @@ const GATHER_MS = 100;
 
 export class LostUsageReporter {
   private readonly unreported: LostUsage[] = [];
+  /** The amounts that have been reported ahead, by what holds them. */
+  private readonly ahead: Map<unknown, LostUsage> = new Map();
 
   constructor(
     private readonly store: AsyncStore,
@@ -27,9 +32,26 @@ export class LostUsageReporter {
   add(key: Key, amount: number, uncertain: boolean): void {
     if (amount === 0) return;
     const count = this.unreported.push({ name: this.store.settings.name, key, amount, uncertain });
-    // A serverless host may never fire the timer.
-    if (count === (isServerless ? 1 : USAGE_PER_ERROR)) inImportContext(() => this.report());
+    // On a serverless host, the report must come before the caller's answer and before a write.
+    if (count === 1 && isServerless) void Promise.resolve().then(() => this.report());
     else if (count === 1) startTimer(() => this.report(), GATHER_MS);
+    else if (count === USAGE_PER_ERROR) inImportContext(() => this.report());
+  }
+
+  /** Reports by how much `amount` differs from what was last reported for `holder`. */
+  reportAhead(holder: unknown, key: Key, amount: number, uncertain: boolean): void {
+    if (amount === 0) this.takeBack(holder);
+    else {
+      this.add(key, amount - (this.ahead.get(holder)?.amount ?? 0), uncertain);
+      this.ahead.set(holder, { name: this.store.settings.name, key, amount, uncertain });
+    }
+  }
+
+  takeBack(holder: unknown): void {
+    const reported = this.ahead.get(holder);
+    if (reported === undefined) return;
+    this.ahead.delete(holder);
+    this.add(reported.key, -reported.amount, reported.uncertain);
   }
 
   /** It is synchronous, since the process may be exiting. */
@@ -41,14 +63,16 @@ export class LostUsageReporter {
 
   private tell(usage: readonly LostUsage[]): void {
     const { title, settings, remote } = this.store;
-    const message =
-      `${title} could not be sent some usage of "${settings.name}" from an outage. ` +
-      'To complete the count, call adjust(key, amount) for each entry of "usage" that is not uncertain.';
+    const message = isServerless
+      ? `The usage of "${settings.name}" that ${title} is missing from an outage has changed by these amounts. ` +
+        "Once this instance has stopped, add up each key's entries that are not uncertain, and call adjust(key, sum)."
+      : `${title} could not be sent some usage of "${settings.name}" from an outage. ` +
+        'To complete the count, call adjust(key, amount) for each entry of "usage" that is not uncertain.';
     const error = Object.assign(new RateShieldError('RATESHIELD_USAGE_LOST', message), { usage });
     const log = (): void => logNow(JSON.stringify({ code: error.code, message, usage }));
     // A listener that fails, at once or later, must neither crash the process nor lose the only record.
     try {
-      Promise.resolve((remote.onError ?? log)(error)).catch(log);
+      void keepAlive(Promise.resolve((remote.onError ?? log)(error)).catch(log));
     } catch {
       log();
     }

@@ -1,9 +1,10 @@
-import { keepAlive } from '../../core/host.js';
+import { currentContext, keepAlive } from '../../core/host.js';
 import type { Charge } from '../decider.js';
 import type { Member } from '../member.js';
 import type { Call } from '../store.js';
 import { AsyncLeases } from './leases.js';
 import { ignore, type RequestSender } from './sender.js';
+import { stayForWriteBack } from './serverless-writer.js';
 import { type AsyncStore, type DecisionRequest, needsState, type Screening, type StoreRequest } from './store.js';
 import { UsageKind } from './unsent.js';
 import { WriteBack } from './write-back.js';
@@ -82,6 +83,7 @@ export class AsyncPermits {
     const settle: Charge['settle'] = (actual) => {
       local?.settle(actual);
       for (const [i, settleKept] of settlers.entries()) settleKept?.(actual[i]);
+      stayForWriteBack(this.members, currentContext());
       return undefined;
     };
     const charge = local === null ? undefined : { ...local, release: () => local.release(), settle };
@@ -143,6 +145,7 @@ export class AsyncPermits {
     frees: (member: number) => boolean,
     { bounded = false, onResult, late = ignore }: SendOptions = {},
   ): Promise<boolean> {
+    const context = currentContext();
     const sent = new Promise<boolean>((resolve) => {
       // This throws if an injected clock does.
       const request = makeRequest();
@@ -155,12 +158,16 @@ export class AsyncPermits {
           // An injected clock has failed, which the next decision reports.
         }
         for (const [i, { store }] of this.members.entries()) if (done && frees(i)) store.reservations.freed(keys[i]);
+        stayForWriteBack(this.members, context);
         resolve(done);
       };
       const failed = (mayHaveRun: boolean): void => finish(false, mayHaveRun);
       this.sender.send(request, { answered: () => finish(true, true), failed, late }, bounded);
     });
-    return keepAlive(sent.catch(() => false));
+    return keepAlive(
+      sent.catch(() => false),
+      context,
+    );
   }
 }
 

@@ -6,7 +6,7 @@
 import { onCancelled } from '../../core/cancellation.js';
 import { createDecision } from '../../core/decision.js';
 import { setUnfinished, type Unfinished } from '../../core/exit.js';
-import { isWorkerd, requestsAreIsolated } from '../../core/host.js';
+import { isServerless, isWorkerd } from '../../core/host.js';
 import type { Key } from '../../core/types.js';
 import { lineOf, Member } from '../member.js';
 import { type Call, Intent, type KeyStatus, type Policy } from '../store.js';
@@ -14,14 +14,13 @@ import { PAUSE_MS } from './breaker.js';
 import { LostUsageReporter } from './lost-usage.js';
 import { elapsedMs, setTimeout, startTimer } from './real-time.js';
 import { ignore } from './sender.js';
+import { ServerlessWriter } from './serverless-writer.js';
 import type { AsyncStore, Session, StoreRequest } from './store.js';
 import { addUsage, totalAt, type Usage, UsageKind, UsageState } from './unsent.js';
 
 /** The most writes that await the store, so that decisions queue behind little. */
 const MAX_WRITING = 256;
 const MAX_PAUSE_MS = 2000;
-/** The most writes that one call waits for. Each takes two requests, which edge runtimes ration. */
-const WRITES_PER_CALL = 4;
 /** How long `close` writes. ioredis may take 5.2 s to reconnect, and Docker kills a process 10 s after telling it to stop. */
 const FLUSH_MS = 6000;
 const FLUSH_PAUSE_MS = 100;
@@ -43,6 +42,7 @@ interface Doubt {
 }
 
 export class WriteBack implements Unfinished {
+  readonly serverless: ServerlessWriter | undefined = isServerless ? new ServerlessWriter(this) : undefined;
   private readonly session: Session;
   private readonly lost: LostUsageReporter;
   /** Each key's usage under its line, and each refund under itself. */
@@ -53,7 +53,6 @@ export class WriteBack implements Unfinished {
   private readonly writing: Set<Doubt> = new Set();
   private readonly failed: Set<Doubt> = new Set();
   private lastNow: number = 0;
-  private failedAt: number = Number.NEGATIVE_INFINITY;
   private running: boolean = false;
   private flushes: number = 0;
   private endPause: () => void = ignore;
@@ -66,6 +65,10 @@ export class WriteBack implements Unfinished {
   private constructor(private readonly store: AsyncStore) {
     this.session = store.openSession([new Member({ name: store.settings.name, store, policy: store.policy })]);
     this.lost = new LostUsageReporter(store, () => this.watchExit());
+  }
+
+  get isEmpty(): boolean {
+    return this.kept.size === 0;
   }
 
   /** Dates units by the fallback's window. It charges them there first, unless the fallback has allowed them. */
@@ -105,26 +108,20 @@ export class WriteBack implements Unfinished {
     } else {
       holder.amount = Math.max(0, holder.amount + change);
       if (holder.state !== UsageState.Kept) this.lose(admitted.key, change, holder.state === UsageState.Uncertain);
+      else this.reportAhead(lineOf(holder.key, holder.status));
     }
   }
 
   /** For a key that is being reset. */
   forget(key: Key, status: KeyStatus): void {
     for (const usage of (this.kept.get(lineOf(key, status)) ?? []) as Usage[]) usage.amount = 0;
+    this.reportAhead(lineOf(key, status));
   }
 
   /** The store has answered a decision. */
   resume(): void {
     if (this.running) this.endPause();
     else if (this.failed.size > 0) this.loseDoubts(this.failed);
-  }
-
-  /** Writes a few entries, for a call to await on a host that runs nothing between requests. */
-  catchUp(): Promise<void> | undefined {
-    if (this.kept.size === 0 || elapsedMs() - this.failedAt < PAUSE_MS) return undefined;
-    return this.writeSome(WRITES_PER_CALL).then((isWritten) => {
-      if (!isWritten) this.failedAt = elapsedMs();
-    });
   }
 
   /** Writes what it can in `maxMs`, and keeps the process alive meanwhile. The last round is seen to its end. */
@@ -140,7 +137,10 @@ export class WriteBack implements Unfinished {
 
   /** Reports all that the store has not had. */
   giveUp(): void {
-    for (const entry of this.kept.values()) this.loseKept(entry);
+    for (const [id, entry] of this.kept) {
+      this.lost.takeBack(id);
+      this.loseKept(entry);
+    }
     this.clear();
     this.loseDoubts(this.writing);
     this.loseDoubts(this.failed);
@@ -161,11 +161,33 @@ export class WriteBack implements Unfinished {
     setUnfinished(this, this.isOwed || !this.lost.isEmpty);
   }
 
+  private setKept(id: unknown, entry: Usage[] | FailedRefund | undefined): void {
+    if (entry === undefined) this.kept.delete(id);
+    else this.kept.set(id, entry);
+    this.reportAhead(id);
+  }
+
+  /** Follows each change to what is kept. */
+  private reportAhead(id: unknown): void {
+    if (!isServerless) return;
+    const items = [this.kept.get(id) ?? []].flat();
+    if (items.length === 0) this.lost.takeBack(id);
+    else this.lost.reportAhead(id, items[0].key, this.netOf(items), false);
+  }
+
+  /** What still counts of these, as `adjust` takes it. */
+  private netOf(items: readonly Missed[]): number {
+    const now = this.now();
+    return items.reduce((sum, item) => sum + signed(item, 'kind' in item ? totalAt([item], now) : item.amount), 0);
+  }
+
   private fail(doubt: Doubt, mayHaveRun: boolean): (ran: boolean) => void {
     const { missed, amounts } = doubt;
     if (mayHaveRun) {
       if (this.failed.size >= this.store.settings.maxKeys) this.loseDoubts(this.failed);
       this.failed.add(doubt);
+      // The instance may be gone before a late reply.
+      if (isServerless) this.loseDoubts(this.failed);
       this.watchExit();
     } else {
       for (const item of missed) this.keep(item);
@@ -193,9 +215,9 @@ export class WriteBack implements Unfinished {
       return;
     }
     if ('kind' in item) item.state = UsageState.Kept;
-    kept.set(id, 'kind' in item ? addUsage((kept.get(id) ?? []) as Usage[], item, now) : item);
+    this.setKept(id, 'kind' in item ? addUsage((kept.get(id) ?? []) as Usage[], item, now) : item);
     this.watchExit();
-    if (!this.running && !requestsAreIsolated) void this.run();
+    if (!this.running && !isServerless) void this.run();
   }
 
   private makeRoom(now: number): boolean {
@@ -207,7 +229,9 @@ export class WriteBack implements Unfinished {
 
   private dropIfLapsed(id: unknown, now: number): boolean {
     const entry = this.kept.get(id);
-    return Array.isArray(entry) && totalAt(entry, now) === 0 && this.kept.delete(id);
+    const hasLapsed = Array.isArray(entry) && totalAt(entry, now) === 0;
+    if (hasLapsed) this.setKept(id, undefined);
+    return hasLapsed;
   }
 
   /** Something must be kept. */
@@ -234,7 +258,7 @@ export class WriteBack implements Unfinished {
   }
 
   /** Resolves to whether all succeeded. */
-  private async writeSome(count: number): Promise<boolean> {
+  async writeSome(count: number): Promise<boolean> {
     const ids = Array.from({ length: Math.min(count, this.kept.size) }, () => this.nextId());
     // A write rejects only if an injected clock throws, which the next decision reports.
     const results = await Promise.all(ids.map((id) => this.write(id).catch(() => false)));
@@ -264,7 +288,7 @@ export class WriteBack implements Unfinished {
     if (entry === undefined) return true;
     if (!Array.isArray(entry)) {
       const request = entry.request();
-      kept.delete(id);
+      this.setKept(id, undefined);
       return request === undefined || this.send(request, [entry]);
     }
     // One kind goes at a time, and charges before refunds.
@@ -274,8 +298,7 @@ export class WriteBack implements Unfinished {
     const units = totalAt(due, this.now());
     const change = { kind: 'adjust', startsNoDebt: kind === UsageKind.Admitted } as const;
     const request = session.change(callOf(signed(due[0], units)), change, [status]);
-    if (rest.length > 0) kept.set(id, rest);
-    else kept.delete(id);
+    this.setKept(id, rest.length > 0 ? rest : undefined);
     if (units === 0) return true;
     for (const usage of due) usage.state = UsageState.Sent;
     return this.send(request, due);
@@ -284,32 +307,35 @@ export class WriteBack implements Unfinished {
   private async send(request: StoreRequest, missed: readonly Missed[]): Promise<boolean> {
     const doubt = { missed, amounts: missed.map(({ amount }) => amount) };
     this.writing.add(doubt);
+    if (isServerless) this.lost.reportAhead(doubt, missed[0].key, this.netOf(missed), true);
     const onFailure = (mayHaveRun: boolean): ((ran: boolean) => void) => {
-      this.writing.delete(doubt);
+      this.endDoubt(this.writing, doubt);
       return this.fail(doubt, mayHaveRun);
     };
     const unwatch = isWorkerd ? onCancelled(() => onFailure(true)) : ignore;
     const isDone = await sendQuietly(request, onFailure);
     unwatch();
-    this.writing.delete(doubt);
+    this.endDoubt(this.writing, doubt);
     if (isDone) this.store.reservations.freed(missed[0].key);
     return isDone;
   }
 
+  private endDoubt(doubts: Set<Doubt>, doubt: Doubt): void {
+    doubts.delete(doubt);
+    this.lost.takeBack(doubt);
+  }
+
   private loseKept(entry: Usage[] | FailedRefund): void {
-    if (!Array.isArray(entry)) {
-      this.lose(entry.key, -entry.amount, false);
-      return;
-    }
-    const now = this.now();
-    for (const usage of entry) {
-      usage.state = UsageState.Lost;
-      this.lose(usage.key, signed(usage, totalAt([usage], now)), false);
+    for (const item of Array.isArray(entry) ? entry : [entry]) {
+      if ('kind' in item) item.state = UsageState.Lost;
+      this.lose(item.key, this.netOf([item]), false);
     }
   }
 
   private loseDoubts(doubts: Set<Doubt>): void {
-    for (const { missed, amounts } of doubts) {
+    for (const doubt of doubts) {
+      const { missed, amounts } = doubt;
+      this.endDoubt(doubts, doubt);
       for (const [i, item] of missed.entries()) {
         if ('kind' in item && item.state === UsageState.Kept) item.state = UsageState.Uncertain;
         this.lose(item.key, signed(item, amounts[i]), true);
@@ -317,7 +343,6 @@ export class WriteBack implements Unfinished {
         this.lose(item.key, item.amount - amounts[i], true);
       }
     }
-    doubts.clear();
   }
 
   private lose(key: Key, amount: number, uncertain: boolean): void {
