@@ -22,6 +22,14 @@ export interface EnvoyBlock {
   readonly endsAfterMs: number;
 }
 
+/** What a request's body names. */
+interface Target {
+  readonly rule: Rule;
+  readonly key: string;
+  /** Its values of `remote_address`. */
+  readonly addresses: readonly string[];
+}
+
 export class EnvoyKeys {
   readonly #decider: EnvoyDecider;
 
@@ -36,11 +44,11 @@ export class EnvoyKeys {
 
   /** `found` is whether there was anything to forget. A block that cannot be made throws. */
   async change(action: KeyAction, body: Fields): Promise<{ limit: string; found: boolean }> {
-    const { rule, key } = body.limit === undefined ? this.#matched(body) : this.#listed(body);
+    const { rule, key, addresses } = body.limit === undefined ? this.#matched(body) : this.#listed(body);
     const limiter = this.#open(rule);
     const limit = limiter.name;
     const { ranges } = this.#decider;
-    const range = rangeIn(rule, key);
+    const range = rangeIn(rule, addresses);
     if (action !== 'block') {
       return { limit, found: await (range ? ranges.unblock(limit, range) : whenUnlocked(() => limiter[action](key))) };
     }
@@ -90,7 +98,7 @@ export class EnvoyKeys {
     return this.#decider.rules().find(({ limiter }) => limiter?.options.name === name);
   }
 
-  #matched({ domain, descriptor, key }: Fields): { rule: Rule; key: string } {
+  #matched({ domain, descriptor, key }: Fields): Target {
     const example = '{"domain": "edge", "descriptor": {"entries": [{"key": "user", "value": "7"}]}}';
     if (typeof domain !== 'string' || descriptor === undefined || key !== undefined) {
       throw new HttpError(400, `Name what Envoy counts by its domain and descriptor alone, as in ${example}.`);
@@ -98,11 +106,8 @@ export class EnvoyKeys {
     try {
       const [parsed] = requestFromJson({ descriptors: [descriptor] }).descriptors;
       const match = this.#decider.match(domain, parsed);
-      const hasRange = parsed.entries.some(({ key, value }) => key === 'remote_address' && value.includes('/'));
-      if (hasRange && match?.rule.isByAddress === false) {
-        throw new HttpError(400, 'A range needs a rule that counts by remote_address alone. Name one address.');
-      }
-      if (match?.rule.limiter !== undefined) return match;
+      const addresses = parsed.entries.flatMap(({ key, value }) => (key === 'remote_address' ? value : []));
+      if (match?.rule.limiter !== undefined) return { ...match, addresses };
     } catch (error) {
       throw error instanceof RequestError ? new HttpError(400, error.message) : error;
     }
@@ -110,17 +115,22 @@ export class EnvoyKeys {
   }
 
   /** A bare value would be a key that no descriptor leads to, and its block would refuse nobody. */
-  #listed({ limit, key, domain, descriptor }: Fields): { rule: Rule; key: string } {
+  #listed({ limit, key, domain, descriptor }: Fields): Target {
     const rule = this.#named(limit);
-    if (rule !== undefined && (domain ?? descriptor) === undefined && isStoredKey(key)) return { rule, key };
+    if (rule !== undefined && (domain ?? descriptor) === undefined && isStoredKey(key)) {
+      return { rule, key, addresses: rule.isByAddress ? splitKey(key) : [] };
+    }
     throw new HttpError(400, 'Send "limit" and "key" as /v1/blocks lists them, or else "domain" and "descriptor".');
   }
 }
 
-/** Undefined for a key that is no range of addresses. */
-function rangeIn({ isByAddress }: Rule, key: string): Range | undefined {
-  const [value = ''] = splitKey(key);
-  if (!isByAddress || !value.includes('/')) return undefined;
+/** Undefined if none of the addresses is a range. */
+function rangeIn({ isByAddress }: Rule, addresses: readonly string[]): Range | undefined {
+  const value = addresses.find((address) => address.includes('/'));
+  if (value === undefined) return undefined;
+  if (!isByAddress) {
+    throw new HttpError(400, 'A range needs a rule that counts by remote_address alone. Name one address.');
+  }
   const range = rangeOf(value);
   if (range === undefined) throw invalidRange(value);
   return range;

@@ -3,7 +3,7 @@ import { createLimiter } from '../../backends/memory/limiter.js';
 import type { LostUsage } from '../../core/errors.js';
 import { logNow } from '../../core/exit.js';
 
-type Failure = Error & { code?: string; usage?: readonly LostUsage[]; lastNodeError?: Error };
+type Failure = Error & { code?: string; usage?: readonly LostUsage[] };
 
 const NO_OUTAGE: readonly string[] = ['RATESHIELD_EVICTION', 'RATESHIELD_LEASE_LAPSED'];
 
@@ -19,11 +19,6 @@ export function failureLog(server: string, log: Logger): (error: Failure, kind?:
     if (usage !== undefined) logNow(JSON.stringify({ code, message, usage }));
     else if (NO_OUTAGE.includes(code)) {
       if (warnings.allow(code)) log.warn({ code }, message);
-    } else if (warnings.allow(kind)) log.warn({ error: causeOf(error) }, `${server} failed`);
+    } else if (warnings.allow(kind)) log.warn({ error: message }, `${server} failed`);
   };
-}
-
-/** A Redis Cluster's error says only that no node answered, and keeps the reason apart. */
-export function causeOf({ message, lastNodeError }: Failure): string {
-  return lastNodeError ? `${message} ${lastNodeError.message}` : message;
 }

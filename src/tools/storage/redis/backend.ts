@@ -6,7 +6,7 @@ import { RateShieldError } from '../../../core/errors.js';
 import type { Backend, Storage } from '../backend.js';
 import { failureLog } from '../failure-log.js';
 import { Histogram } from '../histogram.js';
-import { type Client, createClient } from './client.js';
+import { type Client, causeOf, createClient } from './client.js';
 import { RedisHealth } from './health.js';
 import { databaseOf, type RedisSettings } from './settings.js';
 import { topologyFault } from './topology.js';
@@ -33,7 +33,7 @@ export async function redisBackend(settings: RedisSettings, log: Logger): Promis
     if (isFromSelect(error)) client.disconnect(true);
   });
   const onError = failureLog('Redis', log);
-  client.on('error', (error: Error) => onError(error));
+  client.on('error', (error: Error) => onError(new Error(causeOf(error))));
   // That a Cluster's node has closed the connection says nothing of why, which an earlier error does.
   client.on('node error', (error: Error & { code?: string }) => {
     if (error.code !== undefined) onError(error, 'node');

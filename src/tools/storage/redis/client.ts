@@ -108,3 +108,8 @@ export function tlsOptions({ caFile, certFile, keyFile, serverName, anyName }: T
     throw new RateShieldError('RATESHIELD_INVALID_OPTION', message);
   }
 }
+
+/** A Cluster's error says only that no node answered, and keeps the reason apart. */
+export function causeOf({ message, lastNodeError }: Error & { lastNodeError?: Error }): string {
+  return lastNodeError ? `${message} ${lastNodeError.message}` : message;
+}

@@ -1,6 +1,5 @@
 // Asks Redis once a second whether it could charge a key, so that the answer does not depend on there being traffic.
-import { causeOf } from '../failure-log.js';
-import type { Client } from './client.js';
+import { type Client, causeOf } from './client.js';
 import type { RedisSettings } from './settings.js';
 import { probeKeys } from './topology.js';
 
