@@ -61,7 +61,10 @@ for (const program of programs) {
             const decisions = await Promise.all(keys.map((key) => limiter.check(key)));
             assert.deepEqual(decisions.map(summary), ['allowed, degraded', 'rate-limited', 'blocked', half]);
           }
-          assert.equal((await limiter.blocks())[0].key, 'blocked');
+          // A replica makes the client reconnect every so often, which fails a listing that is under way.
+          let blocks;
+          await until(async () => (blocks = await limiter.blocks().catch(ignore)));
+          assert.equal(blocks[0].key, 'blocked');
         }
         assert.match(errors[0].message, new RegExp(code));
         assert.deepEqual(await server.call('KEYS', '*:new-*'), []);
