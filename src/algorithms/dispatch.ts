@@ -2,7 +2,7 @@
 // method that differs by algorithm, once a process uses several.
 
 import * as calendarWindow from './calendar-window.js';
-import { type AlgorithmState, Cell, type ChargeRecord, level, Mode, type Offset, result } from './cells.js';
+import { type AlgorithmState, Cell, level, Mode, type Offset, result } from './cells.js';
 import * as fixedWindow from './fixed-window.js';
 import { AlgorithmId, type CompiledRate } from './rate.js';
 import * as slidingLog from './sliding-log.js';
@@ -110,30 +110,19 @@ export function convert(state: AlgorithmState, at: Offset, from: CompiledRate, t
 }
 
 /**
- * Gives back up to `amount` of a charge to a window or log, whose slot is `age` before the key's newest. `level` caps
+ * Gives back up to `amount` of a charge to a fixed window or log, whose slot is `age` before the key's newest. `level` caps
  * it, with `high` counted from the charge's slot. It sets `level` likewise, to what it took from the charge's place.
  */
-export function refundSlot(
-  state: AlgorithmState,
-  at: Offset,
-  rate: CompiledRate,
-  charge: ChargeRecord,
-  age: number,
-  amount: number,
-): void {
+export function refundSlot(state: AlgorithmState, at: Offset, rate: CompiledRate, age: number, amount: number): void {
   const { algorithmId } = rate;
   const { cells } = state;
   if (algorithmId === AlgorithmId.SlidingLog) {
     slidingLog.refund(state, at, age, amount);
     return;
   }
-  if (algorithmId === AlgorithmId.SlidingWindow) {
-    slidingWindow.refund(state, at, rate, charge, age, amount);
-  } else {
-    fixedWindow.refund(state, at, age, amount);
-    if (algorithmId === AlgorithmId.FixedWindow && cells[at + Cell.Used] === 0)
-      cells[at] = Math.min(cells[at], state.now);
-  }
+  fixedWindow.refund(state, at, age, amount);
+  if (algorithmId === AlgorithmId.FixedWindow && cells[at + Cell.Used] === 0)
+    cells[at] = Math.min(cells[at], state.now);
   level.high = 0;
 }
 

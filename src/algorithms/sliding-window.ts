@@ -1,21 +1,18 @@
 // A sliding window counter. A key holds the cost of the latest window that had any, and of the one before. A window's
 // cost fades evenly over the next window, so the first cell is the end of the window after the latest.
 
-import {
-  type AlgorithmState,
-  Cell,
-  type ChargeRecord,
-  Debt,
-  level,
-  Mode,
-  type Offset,
-  result,
-  underCap,
-} from './cells.js';
+import { type AlgorithmState, Cell, Debt, Mode, type Offset, result } from './cells.js';
 import { mulDiv, mulDivArgs } from './exact.js';
 import type { CompiledRate } from './rate.js';
 
 export const CELLS = 3;
+
+/** Refunds know the time of a give-back to one of this many ticks of its window. Ticks are numbered on through slots. */
+export const TICKS: number = 1024;
+
+export function slotOfTick(tick: number): number {
+  return Math.floor(tick / TICKS);
+}
 
 export function admit(state: AlgorithmState, at: Offset, rate: CompiledRate, cost: number, mode: Mode): boolean {
   const { cells } = state;
@@ -77,24 +74,18 @@ export function convert(state: AlgorithmState, at: Offset, from: CompiledRate, t
   admit(state, at, to, result.used, Mode.Force);
 }
 
-/** What a give-back has taken from the window that was charged is refunded from the window before. */
+/** Takes `amount` from the window that is `age` before the latest, and `spilled` from the one before that. */
 export function refund(
   { cells }: AlgorithmState,
   at: Offset,
   { window }: CompiledRate,
-  { chargedAt }: ChargeRecord,
   age: number,
-  amount: number,
+  { amount, spilled }: { readonly amount: number; readonly spilled: number },
 ): void {
   const own = age === 0 ? Cell.Latest : age === 1 ? Cell.Previous : 0;
   const older = age === 0 ? Cell.Previous : age === -1 ? Cell.Latest : 0;
-  level.low = own === 0 ? 0 : Math.min(underCap(amount), cells[at + own]);
-  if (own !== 0) cells[at + own] -= level.low;
-  if (older !== 0 && level.high <= 0) {
-    // The give-back would have counted that window at no more than the weight that it had at the charge.
-    const unweighted = Math.floor(((amount - level.low) * window) / (window - (chargedAt % window)));
-    cells[at + older] = Math.max(0, cells[at + older] - unweighted);
-  }
+  if (own !== 0) cells[at + own] = Math.max(0, cells[at + own] - amount);
+  if (older !== 0) cells[at + older] = Math.max(0, cells[at + older] - spilled);
   if (cells[at + Cell.Latest] > 0) return;
   cells[at + Cell.Latest] = cells[at + Cell.Previous];
   cells[at + Cell.Previous] = 0;

@@ -2,14 +2,15 @@ import { type ChargeRecord, level, type Offset } from '../algorithms/cells.js';
 import { refundSlot } from '../algorithms/dispatch.js';
 import { AlgorithmId, type CompiledRate } from '../algorithms/rate.js';
 import { deepest, mergedBy } from '../algorithms/sliding-log.js';
+import { refund as refundSliding } from '../algorithms/sliding-window.js';
 import { raiseToOwnDebt, refund } from '../algorithms/token-bucket.js';
 import type { Key } from '../core/types.js';
 import type { KeyStatus, Receipt } from '../gate/store.js';
 import type { LimiterTable } from '../table/limiter-table.js';
-import type { Claim } from '../table/slots.js';
+import type { Claim } from '../table/refunds.js';
 import type { TablePolicy } from './table-policy.js';
 
-const claim: Claim = { slot: Number.NaN, serial: Number.NaN, amount: Number.NaN, chargedAt: Number.NaN };
+const claim: Claim = { slot: Number.NaN, serial: Number.NaN, amount: Number.NaN, spilled: Number.NaN };
 
 /** A table's part of a permit. It is one object with no closures, since a program may hold a great many. */
 export class TableReceipt implements Receipt, ChargeRecord {
@@ -45,42 +46,51 @@ export class TableReceipt implements Receipt, ChargeRecord {
   /** Refunds `amount`, if that is above 0, to the key's present record. */
   close(table: LimiterTable, at: Offset, amount: number): void {
     const { refunds } = table;
-    if (!refunds.isOpen(at, this.serial)) return;
-    if (amount > 0) {
+    const isOpen = refunds.isOpen(at, this.serial);
+    if (amount > 0 && (isOpen || (at !== 0 && refunds.isInBound(this.serial)))) {
       const rate = table.rateOfKey(at, this.policy);
-      if (table.algorithmId === AlgorithmId.TokenBucket) this.refundBucket(table, at, rate, amount);
-      else this.refundSlot(table, at, rate, amount);
+      if (table.algorithmId === AlgorithmId.TokenBucket) this.refundBucket(table, at, rate, amount, isOpen);
+      else this.refundSlot(table, at, rate, amount, isOpen);
       table.markLowered(at);
       table.expiry.include(table.cells, at);
     }
-    refunds.close(at);
+    if (isOpen) refunds.close(at);
   }
 
-  private refundBucket(table: LimiterTable, at: Offset, rate: CompiledRate, amount: number): void {
+  private refundBucket(table: LimiterTable, at: Offset, rate: CompiledRate, amount: number, isOpen: boolean): void {
     const { refunds } = table;
     refunds.findCap(at, this.serial);
-    // Low points that were merged or lost are too low, and this makes up for most of that.
+    if (!isOpen) {
+      level.high = 0;
+      level.low = 0;
+    }
+    // Low points that were merged, lost or evicted are too low, and this makes up for most of that.
     if (level.high < amount && refunds.isUndisturbed(this.serial)) raiseToOwnDebt(table, this);
     refund(table, at, rate, amount);
     refunds.noteRefund(at, this.serial, rate);
   }
 
-  private refundSlot(table: LimiterTable, at: Offset, rate: CompiledRate, amount: number): void {
+  private refundSlot(table: LimiterTable, at: Offset, rate: CompiledRate, amount: number, isOpen: boolean): void {
     const { refunds, slots } = table;
     claim.slot = this.slot;
     claim.serial = this.serial;
     claim.amount = amount;
-    claim.chargedAt = this.chargedAt;
-    slots.follow(at, rate, claim);
+    slots.follow(at, rate, claim, this);
+    if (!isOpen) slots.rejoin(at, rate, claim);
     if (claim.amount === 0) return;
     slots.findLevel(at, rate);
     const age = level.high - claim.slot;
+    if (table.algorithmId === AlgorithmId.SlidingWindow) {
+      refunds.spill(at, claim);
+      refundSliding(table, at, rate, age, claim);
+      return;
+    }
     refunds.findCap(at, claim.serial);
     const isLog = table.algorithmId === AlgorithmId.SlidingLog;
     if (isLog && level.high < Number.POSITIVE_INFINITY)
       refunds.capUpTo(at, claim.serial, claim.slot + mergedBy(table, at, age));
     level.high -= claim.slot;
-    refundSlot(table, at, rate, this, age, claim.amount);
+    refundSlot(table, at, rate, age, claim.amount);
     level.high += claim.slot;
     refunds.noteRefund(at, claim.serial, rate);
     if (!isLog || deepest.offset === 0) return;

@@ -172,9 +172,8 @@ export abstract class TableStore implements RateStore {
     giveBack(table, at, rate, -amount);
     table.markLowered(at);
     table.expiry.include(table.cells, at);
-    if (!table.refunds.hasPermits(at)) return;
-    table.refunds.disturb();
-    this.noteLevel(rate);
+    table.refunds.disturb(at);
+    if (table.refunds.hasPermits(at)) this.noteLevel(rate);
   }
 
   count(reason: Reason | null): void {
@@ -357,7 +356,8 @@ export abstract class TableStore implements RateStore {
     table.keyLimits.read(at, recalledBucket);
     // A bucket that is charged under a higher limit may be full again at the same time as before.
     const hasSameLimit = recalledBucket.keyLimit === recalledCells[2];
-    if (hasSameLimit && table.cells[at] === recalledCells[0] && table.cells[at + 1] === recalledCells[1]) {
+    const looksSame = hasSameLimit && table.cells[at] === recalledCells[0] && table.cells[at + 1] === recalledCells[1];
+    if (looksSame && !table.isBelowBound(at)) {
       table.drop(at);
       return;
     }
@@ -394,6 +394,7 @@ export abstract class TableStore implements RateStore {
   /** Makes the key like a new one. Its record stays while a bound would otherwise bring its usage back. */
   private forget(): void {
     const { table, at } = this;
+    table.refunds.disturb(at);
     table.refunds.invalidate(at);
     table.markLowered(at);
     if (!table.isWorthKeeping(at)) {
@@ -427,10 +428,8 @@ export abstract class TableStore implements RateStore {
     if (table.algorithmId !== AlgorithmId.TokenBucket) return false;
     const from = table.rateOfKey(at, policy);
     const converts = from.limit !== policy.rate.limit;
-    if (table.refunds.hasPermits(at)) {
-      if (converts) table.refunds.disturb();
-      this.noteLevel(from);
-    }
+    if (converts) table.refunds.disturb(at);
+    if (table.refunds.hasPermits(at)) this.noteLevel(from);
     if (converts) convert(table, at, from, policy.rate);
     table.keyLimits.write(at, policy);
     return converts;
@@ -439,7 +438,7 @@ export abstract class TableStore implements RateStore {
   /** For a key with open permits, at a low point of its usage. */
   private noteLevel(rate: CompiledRate): void {
     const { table, at } = this;
-    table.slots.findLevel(at, rate);
+    table.slots.findLowPoint(at, rate);
     if (table.cells[at] <= table.now) table.refunds.invalidate(at);
     else table.refunds.noteLevel(at);
   }

@@ -3,15 +3,18 @@
 import type { AlgorithmState, Offset } from '../algorithms/cells.js';
 import { AlgorithmId, type CompiledRate } from '../algorithms/rate.js';
 import { costBefore } from '../algorithms/sliding-log.js';
+import { slotOfTick, TICKS } from '../algorithms/sliding-window.js';
 
-/** A sliding window's low points count for this many slots before the newest: a carry takes up three. */
-export const SLIDING_REACH: number = 3;
+export interface Carries {
+  /** The oldest of a sliding window's slots whose charges still count while `present` is the newest. */
+  oldestSlot(present: number): number;
+}
 
 /** It lowers those of a log's `lows` that overstate a hit which has since merged or been refunded. */
 export function heightsOf(
-  state: AlgorithmState,
+  state: AlgorithmState & { readonly slots: Carries },
   at: Offset,
-  { algorithmId, window }: CompiledRate,
+  { algorithmId, window, capacity }: CompiledRate,
   highs: number[],
   lows: number[],
 ): number[] {
@@ -25,12 +28,19 @@ export function heightsOf(
       return least;
     });
   }
-  const oldest = highs[0] - (algorithmId === AlgorithmId.SlidingWindow ? SLIDING_REACH : 0);
-  // Each window's usage lies on top of that of the one before.
-  let base = 0;
+  if (algorithmId === AlgorithmId.SlidingWindow)
+    return slidingHeights(highs, lows, capacity, state.slots.oldestSlot(slotOfTick(highs[0])));
+  return highs.map((high, i) => (high === highs[0] ? lows[i] : 0));
+}
+
+/** Each step down is what a refund could lose if the older point stood for the newer: by its level, and by its tick. */
+function slidingHeights(highs: number[], lows: number[], capacity: number, oldest: number): number[] {
+  let height = 0;
   return highs.map((high, i) => {
-    if (high < oldest) return base;
-    if (high !== highs[i - 1]) base -= lows[i];
-    return base + lows[i];
+    const slot = slotOfTick(highs[i - 1]);
+    if (i === 0 || slot < oldest) return height;
+    const rise = Math.max(0, lows[i - 1] - (slotOfTick(high) === slot ? lows[i] : 0));
+    height -= rise + ((highs[i - 1] - Math.max(high, slot * TICKS)) / TICKS) * capacity;
+    return height;
   });
 }

@@ -139,6 +139,7 @@ export class LimiterTable extends HashTable {
   /** Before a record is dropped to make room. */
   keepBound(at: Offset): void {
     if (this.evicted === undefined) return;
+    this.refunds.noteEviction(at);
     summarize(this, at);
     if (this.evicted.isLive(bound)) this.evicted.add(at);
   }
@@ -172,7 +173,8 @@ export class LimiterTable extends HashTable {
     return reclaimAll(this, this.algorithmId === AlgorithmId.Calendar);
   }
 
-  private isBelowBound(at: Offset): boolean {
+  /** Whether a record's usage has been lowered, and its key's bound would undo that. */
+  isBelowBound(at: Offset): boolean {
     if ((this.words[2 * at + Word.Marks] & Mark.Lowered) === 0 || this.evicted?.isInUse !== true) return false;
     return this.evicted.covers(at);
   }
@@ -225,7 +227,7 @@ export class LimiterTable extends HashTable {
 
   /** Before the keys are converted to a new rate. It can be cut short and run again. */
   beginConversion(from: CompiledRate, to: CompiledRate): void {
-    this.refunds.disturb();
+    this.refunds.disturb(0);
     this.evicted?.convert(from, to);
     if (from.window !== to.window) this.slots.changeWindow(from.window);
   }

@@ -7,11 +7,15 @@
 // Permits have rising serial numbers. A key with open permits keeps a stack of low points, each of which says: "the
 // permits up to this serial have since seen this level". A low point hides every older one that is no lower, so levels
 // rise from old to new, and a permit's cap is the oldest low point at or after its serial.
+//
+// In a sliding window, what a give-back would not have found comes off the window before, by its weight at that time.
+// So a level there has the tick of its give-back, and a refund goes through every low point since its charge.
 
 import { type Allocator, asWords, level, type Offset } from '../algorithms/cells.js';
 import { AlgorithmId, type CompiledRate } from '../algorithms/rate.js';
+import { slotOfTick, TICKS } from '../algorithms/sliding-window.js';
 import { type HashTable, TableFlag } from './hash-table.js';
-import { heightsOf } from './heights.js';
+import { type Carries, heightsOf } from './heights.js';
 
 /** A key's entry. Entry 0, of the absent key, is always zero. */
 export const enum Entry {
@@ -48,12 +52,30 @@ export const enum Meta {
   Changing,
   /** The last serial when `makeRoom` last ran. */
   SweptSerial,
+  /** The last serial when a key with open permits was evicted into a bound of its usage. */
+  EvictedSerial,
   Cells = 2 * Point.Cells,
 }
 
-/** A stack this deep is thinned into groups that each span at most this share of its levels, and so to about 200. */
-const MAX_DEPTH = 256;
-const GROUP_SHARE = 0.01;
+/** A charge, and how much of it is to be refunded. */
+export interface Claim {
+  slot: number;
+  serial: number;
+  amount: number;
+  /** What is to come off the count of the sliding window before the charge's. */
+  spilled: number;
+}
+
+/**
+ * A stack this deep is thinned into groups. A sliding window's is deeper, since its levels are spread over several
+ * windows, and over time too. It grows only by give-backs.
+ */
+export const enum Depth {
+  Most = 256,
+  MostSliding = 1024,
+}
+/** A group spans at most this over the depth, as a share of the stack's levels: 1% at 256. About a fifth then goes. */
+export const GROUP_SPAN: number = 2.56;
 /** Permits that are never settled stay open, so their count stops short of overflowing. */
 const MAX_OPEN = 1 << 30;
 
@@ -64,19 +86,24 @@ export class RefundIndex {
   points: Float64Array;
   private pointWords: Int32Array;
   private readonly maxCells: number;
+  private readonly maxDepth: number;
   private readonly isBucket: boolean;
-  private readonly isLog: boolean;
+  private readonly isSliding: boolean;
+  /** Whether a later low point may be the lower, though its `high` is higher. */
+  private readonly comparesLows: boolean;
 
   /** A bucket's level is whole tokens and a part in 1 / `window`. A window's is its slot, and its usage. */
   constructor(
-    private readonly table: HashTable & { readonly rate: CompiledRate },
+    private readonly table: HashTable & { readonly rate: CompiledRate; readonly slots: Carries },
     algorithmId: AlgorithmId,
     private readonly allocator: Allocator,
   ) {
     const { maxKeys } = table;
     this.isBucket = algorithmId === AlgorithmId.TokenBucket;
-    this.isLog = algorithmId === AlgorithmId.SlidingLog;
-    const points = Math.min(MAX_DEPTH * maxKeys, allocator.fixed ? 1024 + (maxKeys >> 4) : 65_536 + maxKeys);
+    this.isSliding = algorithmId === AlgorithmId.SlidingWindow;
+    this.comparesLows = this.isSliding || algorithmId === AlgorithmId.SlidingLog;
+    this.maxDepth = this.isSliding ? Depth.MostSliding : Depth.Most;
+    const points = Math.min(this.maxDepth * maxKeys, allocator.fixed ? 1024 + (maxKeys >> 4) : 65_536 + maxKeys);
     this.maxCells = Meta.Cells + points * Point.Cells;
     if (allocator.fixed) this.reserve();
     this.points = allocator.allocate(allocator.fixed ? this.maxCells : Meta.Cells);
@@ -129,9 +156,21 @@ export class RefundIndex {
     this.points[Meta.Changing] = 0;
   }
 
-  /** Notes that some key's usage has been given back, or now refills at another rate. */
-  disturb(): void {
-    this.points[Meta.DisturbedSerial] = this.points[Meta.LastSerial];
+  /** Notes that the record's usage is given back, is replaced, or now refills at another rate. 0 stands for all. */
+  disturb(at: Offset): void {
+    const { points } = this;
+    const mayHaveBeenEvicted = points[Meta.EvictedSerial] > points[Meta.DisturbedSerial];
+    if (at === 0 || mayHaveBeenEvicted || this.hasPermits(at)) points[Meta.DisturbedSerial] = points[Meta.LastSerial];
+  }
+
+  /** Before a record is evicted into a bound of its usage. */
+  noteEviction(at: Offset): void {
+    if (this.entries.length > 0 && this.hasPermits(at)) this.points[Meta.EvictedSerial] = this.points[Meta.LastSerial];
+  }
+
+  /** For a permit that its key's record does not know: whether the key's bound has all of its charge that still counts. */
+  isInBound(serial: number): boolean {
+    return serial <= this.points[Meta.EvictedSerial] && this.isUndisturbed(serial);
   }
 
   isUndisturbed(serial: number): boolean {
@@ -145,8 +184,8 @@ export class RefundIndex {
     let newest = entryWords[word + Entry.Newest];
     if (newest === Point.Lost) return;
     if (newest !== 0 && (entryWords[word + Entry.Open] & 1) === 0 && this.isBelowLevel(newest)) {
-      // A log's hit may since have merged into the newest, and then only their costs compare.
-      if (!this.isLog || this.points[newest + Point.Low] <= level.low) return;
+      // A log's hit may since have merged into the newest, and a sliding window's ticks are all of one count.
+      if (!this.comparesLows || this.points[newest + Point.Low] <= level.low) return;
     }
     if (this.isFull()) this.makeRoom(at);
     this.points[Meta.Changing] = at;
@@ -158,8 +197,10 @@ export class RefundIndex {
       points[point + Point.Low] = level.low;
       pointWords[2 * point + Point.Older] = newest;
       pointWords[2 * point + Point.Depth] = newest === 0 ? 1 : pointWords[2 * newest + Point.Depth] + 1;
-      if (pointWords[2 * point + Point.Depth] >= MAX_DEPTH) this.thin(at, point);
+      if (pointWords[2 * point + Point.Depth] >= this.maxDepth) this.thin(at, point);
       newest = point;
+    } else if (newest !== 0) {
+      this.standFor(newest, level);
     }
     // With no room for a point, the one below stands for it. That is lower, so it errs toward refunding less.
     if (newest !== 0) points[newest + Point.Serial] = points[Meta.LastSerial];
@@ -212,6 +253,29 @@ export class RefundIndex {
       pointWords[2 * oldest + Point.Older] = this.dropFromLevel(point);
     }
     points[Meta.Changing] = 0;
+  }
+
+  /** Takes a sliding window's claim through the give-backs in its window, as if its charge had been smaller. */
+  spill(at: Offset, claim: Claim): void {
+    const { points, pointWords } = this;
+    let count = 0;
+    let point = this.entryWords[2 * this.entry(at) + Entry.Newest];
+    if (point === Point.Lost) claim.amount = 0;
+    for (; point > 0 && points[point + Point.Serial] >= claim.serial; point = pointWords[2 * point + Point.Older])
+      trail[count++] = point;
+    claim.spilled = 0;
+    points[Meta.Changing] = at;
+    while (count > 0) {
+      point = trail[--count];
+      const tick = points[point + Point.High] - claim.slot * TICKS;
+      if (tick >= TICKS) break;
+      const found = tick < 0 ? 0 : Math.min(claim.amount, points[point + Point.Low]);
+      claim.spilled += ((claim.amount - found) / (TICKS - Math.max(tick, 0))) * TICKS;
+      claim.amount = found;
+      points[point + Point.Low] -= found;
+    }
+    points[Meta.Changing] = 0;
+    claim.spilled = Math.floor(claim.spilled);
   }
 
   /** Lowers the point that caps a permit to `level`, which a give-back would have reached under a smaller charge. */
@@ -325,6 +389,13 @@ export class RefundIndex {
     return high < level.high || (high === level.high && this.points[point + Point.Low] < level.low);
   }
 
+  /** Makes a point no higher than a later level that it is to stand for. Only a sliding window's can be higher. */
+  private standFor(point: number, later: typeof level): void {
+    const { points } = this;
+    if (this.isSliding && slotOfTick(points[point + Point.High]) === slotOfTick(later.high))
+      points[point + Point.Low] = Math.min(points[point + Point.Low], later.low);
+  }
+
   /** Frees the points from `newest` back that `level` hides, and returns the first that stays. */
   private dropFromLevel(newest: number): number {
     let point = newest;
@@ -353,6 +424,7 @@ export class RefundIndex {
       if (point <= 0) continue;
       points[Meta.Changing] = at;
       for (let older = pointWords[2 * point + Point.Older]; older > 0; older = this.free(older)) {
+        this.standFor(older, { high: points[point + Point.High], low: points[point + Point.Low] });
         points[point + Point.High] = points[older + Point.High];
         points[point + Point.Low] = points[older + Point.Low];
       }
@@ -383,18 +455,20 @@ export class RefundIndex {
     const [highs, lows] = [Point.High, Point.Low].map((cell) => stack.map((point) => points[point + cell]));
     const heights = heightsOf(this.table, at, this.table.rate, highs, lows);
     // A refund may have dropped points from the middle, and then only the depths need renewing.
-    const span = stack.length < 0.9 * MAX_DEPTH ? -1 : (heights[0] - heights[heights.length - 1]) * GROUP_SHARE;
+    const range = heights[0] - heights[heights.length - 1];
+    const span = stack.length < 0.9 * this.maxDepth ? -1 : (range * GROUP_SPAN) / this.maxDepth;
     const kept = [0];
+    for (const [i, point] of stack.entries()) points[point + Point.Low] = lows[i];
     for (let i = 1; i < stack.length; i++) {
       if (i + 1 < stack.length && heights[kept[kept.length - 1]] - heights[i + 1] <= span) {
         points[stack[i + 1] + Point.Serial] = points[stack[i] + Point.Serial];
+        this.standFor(stack[i + 1], { high: highs[i], low: points[stack[i] + Point.Low] });
         this.free(stack[i]);
       } else {
         kept.push(i);
       }
     }
     for (const [place, i] of kept.entries()) {
-      points[stack[i] + Point.Low] = lows[i];
       pointWords[2 * stack[i] + Point.Older] = stack[kept[place + 1]] ?? 0;
       pointWords[2 * stack[i] + Point.Depth] = kept.length - place;
     }
@@ -440,3 +514,5 @@ export class RefundIndex {
 }
 
 const NONE: Float64Array = /* @__PURE__ */ new Float64Array(0);
+/** The points since a charge, for reading them oldest first. */
+const trail: Int32Array = /* @__PURE__ */ new Int32Array(Depth.MostSliding);

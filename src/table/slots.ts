@@ -6,12 +6,21 @@
 // A sliding window has two counts, which a change joins in one. Such a carry is remembered, so that a refund can follow
 // its charge through it. The joined window is numbered two higher, which keeps its low points apart from earlier ones.
 
-import { rewoundDue, rewoundEnd, Schedule } from '../algorithms/calendar-window.js';
-import { type AlgorithmState, type Allocator, Cell, level, type Offset, underCap } from '../algorithms/cells.js';
+import { rewoundDue, rewoundEnd, Schedule, Time } from '../algorithms/calendar-window.js';
+import {
+  type AlgorithmState,
+  type Allocator,
+  Cell,
+  type ChargeRecord,
+  level,
+  type Offset,
+} from '../algorithms/cells.js';
 import { AlgorithmId, type CompiledRate } from '../algorithms/rate.js';
+import { TICKS } from '../algorithms/sliding-window.js';
 import { findLevel as findBucketLevel } from '../algorithms/token-bucket.js';
 import type { Calendar } from '../core/calendar.js';
-import type { RefundIndex } from './refunds.js';
+import type { Carries } from './heights.js';
+import type { Claim, RefundIndex } from './refunds.js';
 
 const enum History {
   /** The number of the window that held the last change, less the 1 or 2 windows until its charges end. */
@@ -45,15 +54,10 @@ const enum Carry {
 /** A charge is carried at most once a window, and fades each time. It is given up after this many. */
 export const MAX_CARRIES: number = 16;
 
-/** A charge, and how much of it is to be refunded. */
-export interface Claim {
-  slot: number;
-  serial: number;
-  amount: number;
-  chargedAt: number;
-}
+/** The next period of a calendar's key is due later than this share of a period after the last. */
+const NEXT_PERIOD = 0.75;
 
-export class Slots {
+export class Slots implements Carries {
   readonly history: Float64Array;
 
   constructor(
@@ -80,6 +84,32 @@ export class Slots {
     else level.high = this.numberOf(state.cells[at], rate.window);
   }
 
+  /** Sets `level` as a low point has it, which for a sliding window is the present tick and the present window's count. */
+  findLowPoint(at: Offset, rate: CompiledRate): void {
+    if (this.algorithmId !== AlgorithmId.SlidingWindow) {
+      this.findLevel(at, rate);
+      return;
+    }
+    const { cells, now } = this.state;
+    const { window } = rate;
+    const number = this.numberOf(now, window);
+    // The window that holds a change has nothing before it, and another change could set its ticks back.
+    const tick = number === this.history[History.Base] ? 0 : Math.floor(((now % window) / window) * TICKS);
+    level.high = (number + 2) * TICKS + tick;
+    level.low = cells[at] - now > window ? cells[at + Cell.Latest] : 0;
+  }
+
+  /** For a key that has come back from its bound, where a first-hit window or a period may end later than it did. */
+  rejoin(at: Offset, rate: CompiledRate, claim: Claim): void {
+    this.findLevel(at, rate);
+    const { calendar } = rate;
+    const stillCounts =
+      calendar === undefined
+        ? rate.firstHit && claim.slot + rate.window > this.state.now
+        : (level.high - claim.slot) * Time.Minute < NEXT_PERIOD * calendar.mean;
+    if (stillCounts) claim.slot = level.high;
+  }
+
   /** Before the keys are converted from a window of this length. If it is cut short, it errs toward refunding less. */
   changeWindow(window: number): void {
     const { history } = this;
@@ -102,7 +132,7 @@ export class Slots {
     const { cells, now } = this.state;
     for (let carry = History.Carries as number; carry < history.length && cells[at] > now; carry += Carry.Cells) {
       if (history[carry + Carry.Time] !== now || history[carry + Carry.Window] !== window) continue;
-      level.high = history[carry + Carry.Slot] + 1;
+      level.high = (history[carry + Carry.Slot] + 1) * TICKS;
       level.low = cells[at + (cells[at] - now > window ? Cell.Previous : Cell.Latest)];
       this.refunds.noteCarry(at);
       return;
@@ -115,16 +145,26 @@ export class Slots {
   }
 
   /** Takes a claim through the changes since its charge, to where its usage is now and what is left of it. */
-  follow(at: Offset, rate: CompiledRate, claim: Claim): void {
+  follow(at: Offset, rate: CompiledRate, claim: Claim, charge: ChargeRecord): void {
     const { history } = this;
     if (this.algorithmId === AlgorithmId.SlidingLog && claim.slot < history[History.Horizon]) claim.amount = 0;
-    if (this.algorithmId === AlgorithmId.Calendar && claim.serial < history[Rewind.Serial]) this.rewind(rate, claim);
+    if (this.algorithmId === AlgorithmId.Calendar && claim.serial < history[Rewind.Serial])
+      this.rewind(rate, claim, charge);
     // The newest carry tells whether there are any to follow.
     if (history.length === History.Carries || history[history.length - Carry.Cells] < claim.slot) return;
     for (let carry = History.Carries as number; carry < history.length; carry += Carry.Cells) {
       const age = history[carry + Carry.Slot] - claim.slot;
-      if (age === 0 || age === 1) this.carry(at, rate, claim, carry);
+      if (age === 0 || age === 1) this.carry(at, claim, carry);
     }
+  }
+
+  oldestSlot(present: number): number {
+    const { history } = this;
+    let oldest = present - 1;
+    for (let carry = history.length - Carry.Cells; carry >= History.Carries; carry -= Carry.Cells) {
+      if (history[carry + Carry.Slot] + 2 >= oldest) oldest = history[carry + Carry.Slot] - 1;
+    }
+    return oldest;
   }
 
   /** The history without its unused cells. It is empty if the window has never changed. */
@@ -144,10 +184,10 @@ export class Slots {
   }
 
   /** Moves a charge that was made on a wrong date as its key was moved. */
-  private rewind(rate: CompiledRate, claim: Claim): void {
+  private rewind(rate: CompiledRate, claim: Claim, { chargedAt }: ChargeRecord): void {
     const { history } = this;
-    if (claim.chargedAt <= history[Rewind.To]) return;
-    const end = (rate.calendar as Calendar).endOf(claim.chargedAt);
+    if (chargedAt <= history[Rewind.To]) return;
+    const end = (rate.calendar as Calendar).endOf(chargedAt);
     const moved = rewoundEnd(this.state.rate.calendar as Calendar, history[Rewind.To], end);
     if (moved === end) return;
     // The key may have begun another period since one that was over by then.
@@ -156,22 +196,15 @@ export class Slots {
   }
 
   /** Does to the counts before a carry what `refund` of sliding-window.ts does to the present ones. */
-  private carry(at: Offset, rate: CompiledRate, claim: Claim, carry: number): void {
+  private carry(at: Offset, claim: Claim, carry: number): void {
     const { refunds } = this;
     const [slot, serial, time, window] = this.history.subarray(carry);
     refunds.findCap(at, claim.serial);
-    level.high -= claim.slot;
-    const own = underCap(claim.amount);
-    level.high = claim.slot;
-    level.low = own;
-    refunds.noteRefund(at, claim.serial, rate);
-    const weight = (window - (time % window)) / window;
-    if (claim.slot === slot) {
-      const unweighted = Math.floor(((claim.amount - own) * window) / (window - (claim.chargedAt % window)));
-      claim.amount = own + Math.floor((refunds.takeCarried(at, slot + 1, unweighted) ?? 0) * weight);
-    } else {
-      claim.amount = Math.floor((refunds.takeCarried(at, slot + 1, own) ?? own) * weight);
-    }
+    const hadGiveBack = level.high < (slot + 2) * TICKS;
+    refunds.spill(at, claim);
+    const [present, fading] = claim.slot === slot ? [claim.amount, claim.spilled] : [0, claim.amount];
+    const taken = refunds.takeCarried(at, (slot + 1) * TICKS, fading) ?? (hadGiveBack ? 0 : fading);
+    claim.amount = present + Math.floor((taken * (window - (time % window))) / window);
     claim.slot = slot + 2;
     claim.serial = serial;
   }

@@ -1,9 +1,9 @@
 // Refunds when there is more to remember than the room for it: in a table's pool of low points, or on one key.
 import assert from 'node:assert/strict';
 import { it } from 'node:test';
-import { manualClock } from 'rateshield';
+import { createLimiter, manualClock } from 'rateshield';
 import { onEachLocal, onRedis } from './backends.js';
-import { DAY, KINDS, range, START } from './common.js';
+import { DAY, eachRun, HOUR, KINDS, range, START } from './common.js';
 
 onEachLocal((create) => {
   it('a long call gets its refund in a table that is full of permits that were never settled', () => {
@@ -32,6 +32,7 @@ onEachLocal((create) => {
     assert.deepEqual(new Set(range(400, (key) => limiter.peek(key).used)), new Set([1]));
   });
   manyGiveBacks(create);
+  evictedPermits(create);
 });
 
 onRedis('a Redis limiter', manyGiveBacks);
@@ -50,7 +51,7 @@ function manyGiveBacks(create) {
       clock.advance(0.2 * DAY);
       await busy(20);
       const long = await limiter.acquire('key', 20_000);
-      for (let i = 0; i < 250; i++) {
+      for (let i = 0; i < 275; i++) {
         clock.advance(1);
         await busy(4);
       }
@@ -58,5 +59,69 @@ function manyGiveBacks(create) {
       await long.settle(1000);
       assert.equal(before.used - (await limiter.peek('key')).used, 19_000);
     });
+  }
+}
+
+function evictedPermits(create) {
+  for (const [kind, options] of Object.entries(KINDS)) {
+    it(`${kind}: a refund reaches a key that was evicted, since every other key had open permits too`, () => {
+      const clock = manualClock(START);
+      const limiter = create({ ...options, limit: 100_000, clock, maxKeys: 200 });
+      const permits = range(230, (key) => {
+        clock.advance(1);
+        return limiter.acquire(key, 90_000);
+      });
+      assert.ok(limiter.stats().evicted >= 30);
+      for (const [key, permit] of permits.entries()) {
+        permit.settle(1000);
+        // A bound is rounded up.
+        assert.ok(limiter.peek(key).used <= 1010, `Key ${key} has ${limiter.peek(key).used} used.`);
+        assert.ok(limiter.peek(key).used >= 1000);
+      }
+    });
+
+    it(`${kind}: a refund to an evicted key takes nothing from usage after its window, or after a reset`, () => {
+      for (const between of [(_, clock) => clock.advance(2 * DAY), (limiter, _, key) => limiter.reset(key)]) {
+        const clock = manualClock(START);
+        const limiter = create({ ...options, limit: 1000, clock, maxKeys: 200 });
+        for (const [key, permit] of range(230, (each) => limiter.acquire(each, 400)).entries()) {
+          between(limiter, clock, key);
+          assert.equal(limiter.allow(key, 500), true);
+          permit.settle(1);
+          assert.equal(limiter.peek(key).used, 500);
+        }
+      }
+    });
+
+    // A bound draws out a window from the first hit, so the two tables' windows would not compare.
+    if (kind === 'first-hit') continue;
+    it(`${kind}: refunds to evicted keys leave no less usage than a table with room for all`, () =>
+      eachRun(2, (random) => {
+        const clock = manualClock(START);
+        const [full, roomy] = [create, createLimiter].map((each, i) =>
+          each({ ...options, limit: 1000, clock, maxKeys: [16, 1000][i] }),
+        );
+        const [keys, upsets] = [random.pick([20, 40, 100]), random.pick([0, 0.01])];
+        const open = [];
+        for (let step = 0; step < 1500; step++) {
+          if (random.chance(0.3)) clock.advance(random.between(1, HOUR / 2));
+          let key = random.between(1, keys);
+          if (open.length > 0 && random.chance(0.4)) {
+            const [call] = open.splice(random.between(0, open.length - 1), 1);
+            const real = random.between(1, call.cost);
+            for (const permit of call.permits) permit.settle(real);
+            ({ key } = call);
+          } else if (random.chance(upsets)) {
+            const amount = random.pick([0, -20, -300]);
+            for (const limiter of [full, roomy]) amount === 0 ? limiter.reset(key) : limiter.adjust(key, amount);
+          } else {
+            const cost = random.between(1, 300);
+            const permit = full.acquire(key, cost);
+            if (permit.allowed) open.push({ key, cost, permits: [permit, roomy.acquire(key, cost)] });
+          }
+          const [bound, used] = [full, roomy].map((limiter) => limiter.peek(key).used);
+          assert.ok(bound >= used, `At step ${step}, key ${key} has ${bound} used, which is below the real ${used}.`);
+        }
+      }));
   }
 }

@@ -62,13 +62,26 @@ function usage(kind, history, now) {
 
 /** `estimate` is the largest, `lasts` the most steps that a call is open, and the small numbers are odds for a step. */
 const USUAL = { steps: 250, windows: 3, estimate: 16_000, lasts: 10, plain: 0.25 };
+const CROWDED = { steps: 900, windows: 1.5, estimate: 400, lasts: 700, plain: 0.1 };
 const TRAFFIC = {
   'calls that overlap, among plain ones': {},
   'long calls over many short ones': { lasts: 3, long: 0.05 },
-  'hundreds of open permits': { steps: 900, windows: 1.5, estimate: 400, lasts: 700, plain: 0.1 },
+  'hundreds of open permits': CROWDED,
   'permits that are never settled': { estimate: 8000, abandoned: 0.15, long: 0.05 },
+  'hundreds of open permits, give-backs and updates of the window': {
+    ...CROWDED,
+    giveBack: 0.3,
+    mostGiven: 300,
+    resize: 0.005,
+  },
   'small give-backs': { giveBack: 0.1, mostGiven: 5 },
   'large give-backs': { giveBack: 0.05, mostGiven: 20_000 },
+  'give-backs of most of the limit, under long calls': {
+    giveBack: 0.1,
+    mostGiven: 60_000,
+    estimate: 50_000,
+    long: 0.3,
+  },
   'other views that charge': { views: 0.3, long: 0.03 },
   'updates of the limit': { update: 0.1, long: 0.03 },
   'updates of the window': { resize: 0.15, long: 0.05 },
@@ -101,8 +114,6 @@ async function judge(create, kind, traffic, random) {
     withLateOverruns.push(pair[1]);
     return pair;
   };
-  // What a give-back would have taken from a sliding window's fading count is refunded at its weight at the charge.
-  const slack = kind === 'sliding-window' ? (traffic.mostGiven ?? 0) / 4 : 0;
   let open = [];
   let lastView;
 
@@ -148,10 +159,11 @@ async function judge(create, kind, traffic, random) {
     }
     if (steps > 500 && step % 5 !== 0) continue;
 
-    const { used } = await limiter.peek('key');
+    const { used, degraded } = await limiter.peek('key');
+    assert.ok(!degraded, `At step ${step}, the store failed.`);
     const [least, due] = [history, withLateOverruns].map((each) => usage(kind, each, clock.now()));
     assert.ok(used >= least - 1e-6, `At step ${step}, ${used} is used, which is below the real ${Math.ceil(least)}.`);
-    assert.ok(used <= due + LIMIT / 100 + slack, `At step ${step}, ${used} is used, for a real ${Math.ceil(due)}.`);
+    assert.ok(used <= due + LIMIT / 100, `At step ${step}, ${used} is used, for a real ${Math.ceil(due)}.`);
   }
 }
 

@@ -145,6 +145,7 @@ export class FallbackRateStore extends MemoryStore {
     const { cells } = table;
     const { algorithmId, window } = rate;
     let resetAt = table.now + resetIn;
+    table.refunds.disturb(at);
     table.refunds.invalidate(at);
     table.keyLimits.write(at, keyLimit === undefined ? policy : { keyLimit });
     if (algorithmId === AlgorithmId.SlidingLog) {

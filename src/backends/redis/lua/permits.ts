@@ -10,12 +10,9 @@
 //   points       The low points, oldest first, as they are stored: (serial, high, low).
 //   recent       Those that follow them. A deep stack is thus not copied for each charge of a batch.
 import { Time } from '../../../algorithms/calendar-window.js';
-import { SLIDING_REACH } from '../../../table/heights.js';
+import { TICKS } from '../../../algorithms/sliding-window.js';
+import { Depth, GROUP_SPAN } from '../../../table/refunds.js';
 import { MAX_CARRIES } from '../../../table/slots.js';
-
-/** A stack this deep is thinned into groups that each span at most this share of its levels. */
-const MAX_DEPTH = 256;
-const GROUP_SHARE = 0.01;
 
 const POINT = `'>I6I7I7'`;
 const POINT_BYTES = 20;
@@ -85,17 +82,45 @@ local function getPermits()
     return 0
   end
 
-  -- The usage under each point of a window, by its first byte. Windows that are over count for nothing.
-  local function windowHeights(points, newest, algorithm)
-    local heights, base, lastHigh = {}, 0, nil
-    local oldest = unpack('>I7', points, newest + 6) - (algorithm.isSliding and ${SLIDING_REACH} or 0)
+  -- The usage under each point of a fixed window, by its first byte. Windows that are over count for nothing.
+  local function windowHeights(points, newest)
+    local heights, slot = {}, unpack('>I7', points, newest + 6)
     for at = newest, 1, -${POINT_BYTES} do
       local high, low = unpack('>I7I7', points, at + 6)
-      if high < oldest then low = 0 end
-      if high ~= lastHigh then base, lastHigh = base - low, high end
-      heights[at] = base + low
+      heights[at] = high == slot and low or 0
     end
     return heights
+  end
+
+  -- The same for a sliding window, as in table/heights.ts.
+  local function slidingHeights(points, newest, capacity, history)
+    local heights, height = { [newest] = 0 }, 0
+    local laterHigh, laterLow = unpack('>I7I7', points, newest + 6)
+    local oldest = floor(laterHigh / ${TICKS}) - 1
+    for at = #history - ${CARRY_BYTES - 1}, ${HISTORY_BYTES + 1}, -${CARRY_BYTES} do
+      local slot = unpack('>d', history, at)
+      if slot + 2 >= oldest then oldest = slot - 1 end
+    end
+    for at = newest - ${POINT_BYTES}, 1, -${POINT_BYTES} do
+      local high, low = unpack('>I7I7', points, at + 6)
+      local first = laterHigh - laterHigh % ${TICKS}
+      if first >= oldest * ${TICKS} then
+        local rise = math.max(0, laterLow - (high >= first and low or 0))
+        height = height - rise - (laterHigh - math.max(high, first)) / ${TICKS} * capacity
+      end
+      heights[at], laterHigh, laterLow = height, high, low
+    end
+    return heights
+  end
+
+  -- The least count of a sliding window's points from byte 'at' to 'last' that are in the window of the first.
+  local function leastInWindow(points, at, last)
+    local high, least = unpack('>I7I7', points, at + 6)
+    for i = at + ${POINT_BYTES}, last, ${POINT_BYTES} do
+      local laterHigh, low = unpack('>I7I7', points, i + 6)
+      if floor(laterHigh / ${TICKS}) == floor(high / ${TICKS}) then least = math.min(least, low) end
+    end
+    return least
   end
 
   -- The same for a log. It also gives the points, less what they overstate of a hit that has merged or been refunded.
@@ -119,27 +144,29 @@ local function getPermits()
   end
 
   -- Lets points stand for their newer neighbours.
-  local function thin(points, state, rate)
+  local function thin(points, state, rate, depth)
     local newest, sub, algorithm = #points - ${POINT_BYTES - 1}, string.sub, rate.algorithm
     local heights
     if algorithm.eachOlderHit then heights, points = logHeights(points, newest, state, rate)
-    elseif not algorithm.isBucket then heights = windowHeights(points, newest, algorithm) end
+    elseif algorithm.hasTicks then heights = slidingHeights(points, newest, rate.capacity, state.permits.history)
+    elseif not algorithm.isBucket then heights = windowHeights(points, newest) end
     local function heightAt(at) return heights and heights[at] or unpack('>I7', points, at + 6) end
     local keptHeight, height, groupAt = heightAt(newest), heightAt(newest - ${POINT_BYTES}), newest - ${POINT_BYTES}
-    local span = (keptHeight - heightAt(1)) * ${GROUP_SHARE}
-    local kept, place = { [${MAX_DEPTH}] = sub(points, newest) }, ${MAX_DEPTH}
+    local span = (keptHeight - heightAt(1)) * ${GROUP_SPAN} / depth
+    local kept, place = { [depth] = sub(points, newest) }, depth
     for at = groupAt, 1, -${POINT_BYTES} do
       local olderHeight = at > 1 and heightAt(at - ${POINT_BYTES})
       if not olderHeight or keptHeight - olderHeight > span then
         -- It takes the serial of the newest point in its group.
         place, keptHeight = place - 1, height
-        kept[place] = groupAt == at and sub(points, at, at + ${POINT_BYTES - 1})
-          or sub(points, groupAt, groupAt + 5) .. sub(points, at + 6, at + ${POINT_BYTES - 1})
+        local high, low = unpack('>I7I7', points, at + 6)
+        if algorithm.hasTicks then low = leastInWindow(points, at, groupAt) end
+        kept[place] = sub(points, groupAt, groupAt + 5) .. pack('>I7I7', high, low)
         groupAt = at - ${POINT_BYTES}
       end
       height = olderHeight
     end
-    return table.concat(kept, '', place, ${MAX_DEPTH})
+    return table.concat(kept, '', place, depth)
   end
 
   local function join(permits)
@@ -149,8 +176,12 @@ local function getPermits()
 
   -- Notes that the key's usage is at this level. A window or log has no 'high' to give, which is its newest slot.
   function Permits.note(state, rate, low, high)
-    local permits = state.permits
-    high = high or slotOf(state, rate.algorithm, rate.window)
+    local permits, algorithm, window = state.permits, rate.algorithm, rate.window
+    if algorithm.hasTicks then
+      local number, base = slotOf(state, algorithm, window, state.now)
+      high = (number + 2) * ${TICKS} + (number == base and 0 or floor(state.now % window / window * ${TICKS}))
+    end
+    high = high or slotOf(state, algorithm, window)
     local points, recent = permits.points, permits.recent
     local length, serial, keptLow = lengthBelow(recent, #recent, high, low)
     if length == 0 then
@@ -158,12 +189,13 @@ local function getPermits()
       kept, serial, keptLow = lengthBelow(points, #points, high, low)
       if kept < #points then permits.points = points:sub(1, kept) end
     end
-    -- A log's hit may since have merged into the newest, and then only their costs compare.
-    if serial == permits.last and not (rate.algorithm.eachOlderHit and keptLow > low) then return end
+    -- A log's hit may since have merged into the newest, and a sliding window's ticks are all of one count.
+    if serial == permits.last and not (algorithm.isSliding and keptLow > low) then return end
     if length < #recent then recent = recent:sub(1, length) end
     permits.recent = recent .. pack(${POINT}, permits.last, high, low)
-    if #permits.points + #permits.recent < ${MAX_DEPTH * POINT_BYTES} then return end
-    permits.points = thin(join(permits), state, rate)
+    local depth = algorithm.hasTicks and ${Depth.MostSliding} or ${Depth.Most}
+    if #permits.points + #permits.recent < depth * ${POINT_BYTES} then return end
+    permits.points = thin(join(permits), state, rate, depth)
   end
 
   -- Before a key is converted from a window of this length.
@@ -178,14 +210,14 @@ local function getPermits()
     end
     local base, lastBase = slotOf(state, algorithm, window, now)
     local carries, horizon = history:sub(${HISTORY_BYTES + 1}), history ~= '' and unpack('>d', history, 17) or 0
-    if algorithm.isAligned and algorithm.isSliding and base > lastBase then
+    if algorithm.hasTicks and base > lastBase then
       base, permits.last = base + 2, permits.last + 1
       carries = (carries .. pack(${CARRY}, base, permits.last, now, window)):sub(-${MAX_CARRIES * CARRY_BYTES})
       if points ~= '' then
         -- The count that is carried over is kept as a low point, under a slot that no window has.
         local carried = state.resetAt - now > window and state.b or state.a
         local serial = unpack('>I6', points, #points - ${POINT_BYTES - 1})
-        permits.points = points .. pack(${POINT}, serial, base + 1, carried)
+        permits.points = points .. pack(${POINT}, serial, (base + 1) * ${TICKS}, carried)
       end
     end
     permits.history = pack(${HISTORY}, base, now, math.max(horizon, now - window + 1)) .. carries
@@ -237,6 +269,25 @@ local function getPermits()
       .. points:sub(first + ${POINT_BYTES})
   end
 
+  -- Takes a sliding window's receipt through the give-backs in its window. Gives what comes off the window before.
+  local function spill(permits, receipt)
+    local points, spilled = permits.points, 0
+    local first = findCap(points, receipt.serial)
+    local parts = { points:sub(1, first - 1) }
+    for at = first, #points, ${POINT_BYTES} do
+      local serial, high, low = unpack(${POINT}, points, at)
+      local tick, found = high - receipt.slot * ${TICKS}, 0
+      if tick < ${TICKS} then
+        if tick >= 0 then found = math.min(receipt.amount, low) end
+        spilled = spilled + (receipt.amount - found) / (${TICKS} - math.max(tick, 0)) * ${TICKS}
+        receipt.amount = found
+      end
+      parts[#parts + 1] = pack(${POINT}, serial, high, low - found)
+    end
+    permits.points = table.concat(parts)
+    return floor(spilled)
+  end
+
   -- Takes up to 'amount' from the carried count that is kept under 'slot', and gives how much, if there is one.
   local function takeCarried(permits, slot, amount)
     local points = permits.points
@@ -255,16 +306,11 @@ local function getPermits()
     for at = ${HISTORY_BYTES + 1}, #history, ${CARRY_BYTES} do
       local slot, serial, time, window = unpack(${CARRY}, history, at)
       if receipt.slot == slot or receipt.slot == slot - 1 then
-        local first, high, low = findCap(permits.points, receipt.serial)
-        local amount, weight = receipt.amount, (window - time % window) / window
-        local own = high < receipt.slot and 0 or math.min(amount, high > receipt.slot and amount or low)
-        permits.points = lower(permits.points, first, receipt.slot, own)
-        if receipt.slot == slot then
-          local unweighted = floor(1.0 * (amount - own) * window / (window - receipt.chargedAt % window))
-          receipt.amount = own + floor((takeCarried(permits, slot + 1, unweighted) or 0) * weight)
-        else
-          receipt.amount = floor((takeCarried(permits, slot + 1, own) or own) * weight)
-        end
+        local hadGiveBack = select(2, findCap(permits.points, receipt.serial)) < (slot + 2) * ${TICKS}
+        local fading = spill(permits, receipt)
+        if receipt.slot < slot then fading, receipt.amount = receipt.amount, 0 end
+        local taken = takeCarried(permits, (slot + 1) * ${TICKS}, fading) or hadGiveBack and 0 or fading
+        receipt.amount = receipt.amount + floor(1.0 * taken * (window - time % window) / window)
         receipt.slot, receipt.serial = slot + 2, serial
       end
     end
@@ -277,7 +323,10 @@ local function getPermits()
       join(permits)
       if permits.history ~= '' then follow(permits, algorithm, receipt) end
     end
-    if receipt.amount > 0 then
+    if receipt.amount > 0 and algorithm.hasTicks then
+      local spilled = spill(permits, receipt)
+      algorithm.refund(state, rate, slotOf(state, algorithm, rate.window) - receipt.slot, receipt.amount, spilled)
+    elseif receipt.amount > 0 then
       local first, high, low = findCap(permits.points, receipt.serial)
       local deepestSlot, deepestCost
       if algorithm.isBucket then

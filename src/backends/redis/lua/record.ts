@@ -45,7 +45,8 @@ export interface Algorithm {
    *
    * - `giveBack`, which gives the level that it leaves, as in table/refunds.ts: `low`, and for a bucket then `high`.
    * - `refund`, which takes the level that caps it, and gives what it took. For a window or log, the cap's `high` is
-   *   counted from the charge's slot, and is followed by how far that slot is before the key's newest.
+   *   counted from the charge's slot, and is followed by how far that slot is before the key's newest. A sliding
+   *   window, which `hasTicks`, takes what `spill` of permits.ts has worked out instead.
    * - `convert`, which moves a state to another rate, if its cells depend on that.
    * - `usage`, the units in use, if a charge past the limit would still count after the window.
    * - `retryAfter`, for a refusal's wait where the caller cannot work it out.

@@ -29,7 +29,7 @@ local function usage(state, rate)
 end
 
 return {
-  load = decode, save = saveString, step = step, usage = usage, isSliding = true, isAligned = true,
+  load = decode, save = saveString, step = step, usage = usage, isSliding = true, isAligned = true, hasTicks = true,
 
   -- The caller cannot work out the wait under another process's rate.
   retryAfter = function(state, rate, cost)
@@ -59,22 +59,16 @@ return {
       if inLatest then state.resetAt, state.a, state.b = state.resetAt - rate.window, state.b, 0 end
       if not inLatest or latest < 0 then state.a = mulDiv(left, rate.window, state.resetAt - state.now) end
     end
-    return state.a
+    return state.resetAt - state.now > rate.window and state.a or 0
   end,
 
-  -- What a give-back has taken from the window that was charged is refunded from the window before.
-  refund = function(state, rate, receipt, high, low, age)
-    local window, amount = rate.window, receipt.amount
+  -- Takes 'amount' from the window that is 'age' before the latest, and 'spilled' from the one before that.
+  refund = function(state, rate, age, amount, spilled)
     local own, older = age == 0 and 'a' or age == 1 and 'b', age == 0 and 'b' or age == -1 and 'a'
-    local taken = own and high >= 0 and math.min(amount, state[own], high > 0 and amount or low) or 0
-    if own then state[own] = state[own] - taken end
-    if older and high <= 0 then
-      -- The give-back would have counted that window at no more than the weight that it had at the charge.
-      local unweighted = floor(1.0 * (amount - taken) * window / (window - receipt.chargedAt % window))
-      state[older] = math.max(0, state[older] - unweighted)
-    end
-    if state.a <= 0 then state.resetAt, state.a, state.b = state.b > 0 and state.resetAt - window or 0, state.b, 0 end
-    return taken
+    if own then state[own] = math.max(0, state[own] - amount) end
+    if older then state[older] = math.max(0, state[older] - spilled) end
+    if state.a > 0 then return end
+    state.resetAt, state.a, state.b = state.b > 0 and state.resetAt - rate.window or 0, state.b, 0
   end,
 }`;
 
