@@ -144,6 +144,9 @@ export class LogPool {
     this.firstFree = oldest;
   }
 
+  /** Called before a hit's cost is lowered, for a pool that can undo that. */
+  noteLowering?(hit: number): void;
+
   /** Lets go of the pages of a private pool in which nothing is held. */
   shrink(): void {
     this.pages.length = 0;
@@ -262,11 +265,17 @@ export function cutThrough(pool: LogPool, last: number): void {
   }
 }
 
-/** Takes `amount` off a hit, and off every span that covers it. */
+/**
+ * Takes `amount` off a hit, and off every span that covers it. A hit that loses all must then be unlinked. Its entry
+ * keeps the cost, so that it can be linked again.
+ */
 export function subtract(pool: LogPool, hit: number, amount: number): void {
+  pool.noteLowering?.(hit);
   let entry = hit;
   for (let level = 0; entry !== 0; level++) {
-    pool.page(entry).cells[pool.offsetOn(entry, level) + NodeCell.Cost] -= amount;
+    const { cells } = pool.page(entry);
+    const cell = pool.offsetOn(entry, level) + NodeCell.Cost;
+    if (level > 0 || cells[cell] > amount) cells[cell] -= amount;
     entry = level === Level.Top ? 0 : spanStart(pool, entry, level + 1);
   }
 }

@@ -121,12 +121,29 @@ export interface SyncStore extends Store {
   /** Rate limits only: charges `amount` whether or not it fits, or gives back a negative one. */
   adjust?(policy: Policy, key: Key, amount: number): void;
   end(): void;
+  /** For a store that outlives its thread. `members` are all such stores of a gate, in the order of their locks. */
+  createTransaction?(members: readonly TransactionMember[]): Transaction;
 
   // These are whole operations, which are called outside `begin` and `end`. Without `status`, they screen the key.
   reset(key: Key, status?: KeyStatus): boolean;
   block?(key: Key, durationMs: number, status?: KeyStatus): boolean;
   unblock?(key: Key, status?: KeyStatus): boolean;
   prune(): number;
+}
+
+export interface TransactionMember<S extends SyncStore = SyncStore> {
+  readonly store: S;
+  /** Its place in the gate. */
+  readonly index: number;
+}
+
+/** If the thread ends between `begin` and `commit`, all members go back to what they were. All must be locked. */
+export interface Transaction {
+  readonly members: readonly TransactionMember[];
+  begin(): void;
+  commit(): void;
+  /** A whole operation: settles every member that has a cost, or none. */
+  settle(receipts: readonly Receipt[], costs: readonly (number | undefined)[]): void;
 }
 
 /** One store's part of a permit. */

@@ -100,6 +100,7 @@ const CALLS = {
   'a reset': [({ limiter }) => limiter.reset('b')],
   'a refund': [({ permit }) => permit.settle(0)],
   'a give-back': [({ limiter }) => limiter.adjust('b', -4)],
+  'a give-back of several hits': [({ limiter }) => limiter.adjust('b', -9)],
   'a first block': [({ limiter }) => limiter.block('a', 5000)],
   'a longer block': [({ limiter }) => limiter.block('c', 5000)],
   'the next step of blockFor': [({ limiter }) => limiter.allow('c', 21), pass(100)],

@@ -11,7 +11,7 @@ import { limiterSettings } from '#internal/core/options.js';
 export const ALGORITHMS = ['token-bucket', 'fixed-window', 'sliding-window', 'sliding-log'];
 export const PAGE = 4096;
 /** Byte offsets, from docs/internals/formats.md. */
-export const [BOOT_AT, INODE_AT, ORIGIN_AT, RATE_AT] = [PAGE, PAGE + 8, PAGE + 16, PAGE + 520];
+export const [BOOT_AT, INODE_AT, ORIGIN_AT, RATE_AT] = [PAGE, PAGE + 8, PAGE + 16, 2 * PAGE + 520];
 
 /** Returns a function that names a new file in a folder that is removed at exit. */
 export function scratchPaths() {

@@ -1,6 +1,8 @@
 // Opens torn, mixed and damaged files, and makes every kind of call on them. Run as: node fuzz.js KIND SEED TRIALS
 import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
 import { readFileSync, rmSync, writeSync } from 'node:fs';
+import { basename } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { manualClock } from 'rateshield';
 import { createFileInFlight, createFileLimiter } from 'rateshield/file';
@@ -15,6 +17,8 @@ const HOUR = 3_600_000;
 const DOUBLES = [Number.NaN, Number.POSITIVE_INFINITY, -1, 0.5, 1e300, -1e300, 2 ** 53 - 1, 2 ** 31, 0, 8, 16];
 const keyOf = (n) => (n % 5 === 0 ? `a key that is too long to be its own fingerprint ${n}` : n);
 process.removeAllListeners('warning');
+const fifo = newPath();
+execFileSync('mkfifo', [fifo]);
 
 /** Every kind of call. Time passes, so that keys and hits lapse. */
 function exercise(limiter, clock, calls) {
@@ -46,17 +50,19 @@ function limiterCase(whenFull) {
     return readFileSync(options.path);
   });
   const partsOf = (bytes) => {
-    const { header, locks, shards } = bodyOf(bytes, options);
-    const { state, table, pool } = pick(shards);
+    const { header, locks, aborted, coordinators, shards } = bodyOf(bytes, options);
+    const { state, table, pool, index } = pick(shards);
     const { blocks, refunds } = table;
     const tables = [table, blocks, blocks.keys].flatMap((one) => [one.cells, one.heads, one.meta, one.expiry.tree]);
     const others = [table.counts, blocks.counts, blocks.pending, table.keyLimits.limits, table.evicted?.cells ?? []];
-    const logs = [pool.meta, pool.shared.owners, ...pool.pages.map(({ cells }) => cells)];
+    const logs = [pool.meta, pool.lowered, pool.shared.owners, ...pool.pages.map(({ cells }) => cells)];
     const fileState = new Float64Array(bytes.buffer, PAGE + 16, 5);
     const all = [
       fileState,
       header,
       locks,
+      aborted,
+      coordinators,
       state,
       table.cells,
       refunds.entries,
@@ -68,6 +74,14 @@ function limiterCase(whenFull) {
     // Half the time a shard is locked as well, so that its repair meets the damage.
     if (random(2) === 0)
       new Int32Array(bytes.buffer, locks.byteOffset)[32 * random(shards.length) + 16] = 1024 * random(5);
+    // It may be in a transaction too, with an undo record, and a coordinator that is no such thing.
+    if (random(3) === 0) {
+      const words = new Int32Array(bytes.buffer, locks.byteOffset + 128 * index + 64);
+      words.set([1024, pick([0, table.stride, 3 * table.stride, random(2 ** 32)])]);
+      locks[16 * index + 14] = pick([-77, -77, 77, 1]);
+      const address = pick([basename(fifo), fifo, '.', '', 'missing', basename(options.path), 'x'.repeat(PAGE)]);
+      bytes.write(`${address}\0`, coordinators.byteOffset + PAGE * index, PAGE);
+    }
     return all.filter((part) => part.length > 0);
   };
   const use = (path) => {
@@ -78,7 +92,7 @@ function limiterCase(whenFull) {
     opened.prune();
     assert.ok(opened.stats().keys <= sizes.maxKeys);
   };
-  return { images, partsOf, use };
+  return { images, partsOf, use, path: options.path };
 }
 
 function inFlightCase() {
@@ -101,7 +115,7 @@ function inFlightCase() {
   };
   const partsOf = (bytes) =>
     [2 * PAGE, bytes.length - PAGE].map((length) => new Uint8Array(bytes.buffer, PAGE + 16, length - 16));
-  return { images, partsOf, use };
+  return { images, partsOf, use, path: options.path };
 }
 
 /** A word is often copied from nearby, which makes links that look right and go round in circles. */
@@ -121,6 +135,7 @@ function damage(bytes, part) {
 
 const cases =
   kind === 'in-flight' ? [inFlightCase()] : ['evict-lightest', 'evict-lightest', 'evict-lru', 'deny'].map(limiterCase);
+const originals = cases.map(({ path }) => readFileSync(path));
 let opened = 0;
 for (let trial = 0; trial < Number(trials); trial++) {
   writeSync(1, `${trial} `);
@@ -139,4 +154,5 @@ for (let trial = 0; trial < Number(trials); trial++) {
   rmSync(path);
   await setImmediate();
 }
+for (const [i, { path }] of cases.entries()) assert.ok(readFileSync(path).equals(originals[i]), 'another file changed');
 assert.ok(opened > 0.4 * trials, `${opened} of ${trials} opened`);

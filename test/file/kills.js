@@ -6,7 +6,7 @@ import { openSync, writeFileSync } from 'node:fs';
 import { setTimeout } from 'node:timers/promises';
 import { createFileInFlight, createFileLimiter } from 'rateshield/file';
 import { system } from '#internal/backends/file/system.js';
-import { UndoRecords } from '#internal/backends/file/undo.js';
+import { UndoRecords } from '#internal/backends/sharded/undo.js';
 import { ALGORITHMS, randomNumbers, scratchPaths } from './files.js';
 
 const WORKERS = 3;
@@ -40,10 +40,10 @@ function work(base, worker, seed) {
   const { limiters, tally, slots } = openAll(base);
   const row = tally.subarray(worker * ROW);
   const random = randomNumbers(seed);
-  const { repair } = UndoRecords.prototype;
-  UndoRecords.prototype.repair = function (shard) {
+  const { resolve } = UndoRecords.prototype;
+  UndoRecords.prototype.resolve = function (shard) {
     row[REPAIRS]++;
-    repair.call(this, shard);
+    resolve.call(this, shard);
   };
   function change(cell, amount, call) {
     row[PENDING_KEY] = cell;

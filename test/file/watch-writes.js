@@ -40,7 +40,7 @@ for (const name of ['Float64Array', 'Int32Array', 'Uint16Array', 'Float32Array']
   globalThis[name] = new Proxy(globalThis[name], { construct: (Real, args) => watched(new Real(...args)) });
 }
 
-for (const name of ['compareExchange', 'store']) {
+for (const name of ['compareExchange', 'store', 'add']) {
   const real = Atomics[name];
   Atomics[name] = (array, index, ...values) => {
     const target = targets.get(array) ?? array;
@@ -61,11 +61,11 @@ export function watch(open) {
   }
 }
 
-/** The file's bytes after each write that `call` makes, or after every `nth`. */
-export function afterEachWrite(call, nth = 1) {
+/** The file's bytes, or what `look` returns, after each write that `call` makes, or after every `nth`. */
+export function afterEachWrite(call, nth = 1, look = (buffer) => Buffer.from(new Uint8Array(buffer))) {
   const images = [];
   let writes = 0;
-  onWrite = (buffer) => writes++ % nth === 0 && images.push(Buffer.from(new Uint8Array(buffer)));
+  onWrite = (buffer) => writes++ % nth === 0 && images.push(look(buffer));
   try {
     call();
   } finally {

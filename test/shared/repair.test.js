@@ -1,18 +1,21 @@
 // Cuts a call short at every step, as terminating its thread would: the rest never runs, and its locks stay held.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { manualClock } from 'rateshield';
+import { combine, manualClock } from 'rateshield';
+import { createFileLimiter } from 'rateshield/file';
 import { attachLimiter, createSharedLimiter } from 'rateshield/shared';
 import { LogPool } from '#internal/algorithms/log-pool.js';
 import { KeyQuota, SharedRate } from '#internal/backends/sharded/header.js';
 import { SpinLocks } from '#internal/backends/sharded/locks.js';
 import { Shard } from '#internal/backends/sharded/shard.js';
 import { ShardedStore } from '#internal/backends/sharded/store.js';
+import { UndoRecords } from '#internal/backends/sharded/undo.js';
 import { Locks } from '#internal/backends/shared/locks.js';
 import { ExpiryIndex } from '#internal/table/expiry.js';
 import { HashTable } from '#internal/table/hash-table.js';
 import { LimiterTable } from '#internal/table/limiter-table.js';
 import { RefundIndex } from '#internal/table/refunds.js';
+import { scratchPaths } from '../file/files.js';
 import { ALGORITHMS } from '../gate/helpers.js';
 
 const ENDED = Symbol('ended');
@@ -35,6 +38,7 @@ const PARTS = [
   HashTable,
   ExpiryIndex,
   LimiterTable,
+  UndoRecords,
 ];
 for (const { prototype } of PARTS) {
   for (const [name, { value: method }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
@@ -159,6 +163,47 @@ for (const algorithm of ALGORITHMS) {
     });
   }
 }
+
+const GATE_CALLS = {
+  'a charge': ({ gate }) => gate.allow('key', 2),
+  'a refund': ({ permit }) => permit.settle(1),
+  'a give-back': ({ gate }) => gate.adjust('key', -5),
+};
+
+/** The members take turns to be repaired first. */
+function checkGate(algorithm, createOther, call) {
+  const clock = manualClock(0);
+  const hits = algorithm === 'sliding-log' && { maxHits: 64 };
+  const options = { algorithm, limit: LIMIT, window: '1d', maxKeys: 4, maxBlocks: 1, clock, ...hits };
+  const members = [createSharedLimiter(options), createOther(options)];
+  const gate = combine({ one: members[0], other: members[1] });
+  const outcomes = new Set();
+  for (let steps = 0, isCut = true; isCut; steps++) {
+    const [permit] = [4, 3].map((cost) => {
+      clock.advance(1);
+      return gate.acquire('key', cost);
+    });
+    isCut = cutShort(steps >> 1, () => call({ gate, permit }));
+    const [first, second] = members.reverse().map((member) => member.peek('key').used);
+    assert.equal(first, second, `step ${steps >> 1}`);
+    outcomes.add(first);
+    gate.reset('key');
+  }
+  assert.equal(outcomes.size, 2);
+}
+
+for (const [name, call] of Object.entries(GATE_CALLS)) {
+  for (const algorithm of ALGORITHMS) {
+    test(`${algorithm}: ${name} through a gate that is cut short anywhere holds in both members or in neither`, () => {
+      checkGate(algorithm, createSharedLimiter, call);
+    });
+  }
+}
+
+test('a charge to shared memory and a file that is cut short anywhere holds in both or in neither', () => {
+  const path = scratchPaths()();
+  checkGate('fixed-window', (options) => createFileLimiter({ ...options, path }), GATE_CALLS['a charge']);
+});
 
 const LONG = 300;
 

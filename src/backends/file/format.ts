@@ -45,6 +45,8 @@ export const enum StateCell {
   Cells = 64,
 }
 
+export const BODY_AT: number = CONFIG_BYTES + 8 * StateCell.Cells;
+
 /** 48 bits, which one write to a cell stores whole. */
 export function digest(text: string): number {
   return createHash('sha256').update(text).digest().readUIntBE(0, 6);

@@ -1,12 +1,14 @@
 // The body of a rate limiter's file.
 
-import { Debt } from '../../algorithms/cells.js';
+import { Debt, PRIVATE_ALLOCATOR } from '../../algorithms/cells.js';
 import { isMetered, type LimiterSettings, type RateSettings, updatedRate } from '../../core/options.js';
 import { KeyFingerprint } from '../../table/fingerprint.js';
 import { HeaderLock, headerCells, type RateRevision, SharedRate } from '../sharded/header.js';
 import { defaultShards, layOutShards, type ShardViews } from '../sharded/layout.js';
 import { lockCells, NO_LOCKS } from '../sharded/locks.js';
 import { ShardCell } from '../sharded/shard.js';
+import { Transactions } from '../sharded/undo.js';
+import { ADDRESS_BYTES } from './coordinator.js';
 import { type FileConfig, isCount, type Regions } from './format.js';
 import type { MappedFile } from './open.js';
 
@@ -15,9 +17,7 @@ export const LABEL_LENGTH = 128;
 
 export type LimiterSizes = Pick<LimiterSettings, 'maxKeys' | 'maxBlocks' | 'maxHits' | 'whenFull' | 'countPerKey'>;
 
-export interface LimiterBody extends ShardViews {
-  readonly locks: Float64Array;
-}
+export type LimiterBody = ShardViews;
 
 export type LimiterFile = MappedFile<LimiterSizes, LimiterBody>;
 
@@ -28,11 +28,16 @@ export function layOutLimiter(
 ): LimiterBody {
   const count = defaultShards(sizes.maxKeys);
   const fingerprint = new KeyFingerprint(maxKeyLength, secret);
+  const newParts = version === 1 ? PRIVATE_ALLOCATOR : regions;
+  // It comes first, where other files' repairs find it whatever the sizes are.
+  const aborted = newParts.allocate(Transactions.AbortedCells);
   const header = regions.allocate(headerCells(count));
   regions.gap();
   const locks = regions.allocate(lockCells(count + HeaderLock.Count));
+  const coordinators = newParts.allocate((count * ADDRESS_BYTES) / 8);
   const layout = { ...sizes, maxKeyLength: LABEL_LENGTH, rate, isFormat1: version === 1 };
-  return { fingerprint, header, locks, shards: layOutShards(count, layout, fingerprint, regions, regions.gap) };
+  const shards = layOutShards(count, layout, fingerprint, regions, regions.gap);
+  return { fingerprint, aborted, header, locks, coordinators, shards };
 }
 
 /** The latest time that any shard has seen. */

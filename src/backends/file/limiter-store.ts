@@ -1,14 +1,12 @@
 import { isInjected } from '../../core/clock.js';
 import { MAX_TIME_MS } from '../../core/monotonic.js';
 import type { LimiterSettings, RateSettings } from '../../core/options.js';
-import type { Key, LimiterOptions } from '../../core/types.js';
-import type { KeyStatus } from '../../gate/store.js';
-import type { Bound } from '../../table/evicted-usage.js';
+import type { LimiterOptions } from '../../core/types.js';
 import { initializeShards } from '../sharded/layout.js';
-import type { Shard } from '../sharded/shard.js';
+import { noteOpen } from '../sharded/open-stores.js';
 import { ShardedStore } from '../sharded/store.js';
-import type { TablePolicy } from '../table-policy.js';
 import { CarryOver } from './carry-over.js';
+import { addressFrom } from './coordinator.js';
 import { damagedFile } from './errors.js';
 import { StateCell } from './format.js';
 import { allowedCounter, type Holder } from './holder.js';
@@ -23,22 +21,25 @@ import {
 } from './limiter-layout.js';
 import { FileLocks } from './locks.js';
 import { type Content, type OldFile, openFile } from './open.js';
-import { isSoundLimiter, recoverShards } from './recovery.js';
+import { isSoundLimiter, recoverShards, resolveCalls, undoRecords } from './recovery.js';
 import { adoptTime, followWallClockBack, noteOpening, setTime, timeAfterReboot, timeInBoot } from './time.js';
-import { UndoRecords } from './undo.js';
 
 /** One opening's store on a rate limiter's file. */
 export class FileStore extends ShardedStore {
   readonly backend: 'file' = 'file';
   readonly scope: 'machine' = 'machine';
-  private readonly undo: UndoRecords;
   private readonly path: string;
 
-  constructor(settings: LimiterSettings, { config, body, slots, state }: LimiterFile, holder: Holder) {
+  constructor(settings: LimiterSettings, file: LimiterFile, holder: Holder) {
+    const { config, body, slots, state } = file;
     const locks = new FileLocks(body.locks, holder);
-    super({ ...settings, ...config.sizes }, config.id, body, locks, allowedCounter(slots, holder.slot));
+    const allowed = allowedCounter(slots, holder.slot);
+    // A process can be killed between two writes to a key's cells, which a thread cannot. A log's repair finishes or
+    // drops a charge from any point. The fast path's second write only moves a bucket by a fraction of a microsecond.
+    const undoesAll = settings.rate.algorithm !== 'sliding-log';
+    super({ ...settings, ...config.sizes }, config.id, body, locks, allowed, undoRecords(file), undoesAll);
     this.path = holder.path;
-    this.undo = new UndoRecords(body.locks, this.table.algorithmId);
+    noteOpen(this);
     if (this.clock.system !== undefined) adoptTime(this.clock.system, state);
   }
 
@@ -51,28 +52,8 @@ export class FileStore extends ShardedStore {
     this.changeRate(() => rate);
   }
 
-  override end(): void {
-    this.undo.commit(this.shard);
-    super.end();
-  }
-
-  protected override beginInShard(policy: TablePolicy, shard: Shard, status: KeyStatus, cost: number): void {
-    super.beginInShard(policy, shard, status, cost);
-    this.undo.save(shard, this.at);
-  }
-
-  protected override addKey(key: Key, returning?: Bound): void {
-    super.addKey(key, returning);
-    this.undo.save(this.shard, this.at);
-  }
-
-  protected override recall(policy: TablePolicy, key: Key, cost: number): void {
-    super.recall(policy, key, cost);
-    this.undo.save(this.shard, this.at);
-  }
-
-  protected override repair(shard: Shard): void {
-    this.undo.repair(shard);
+  addressOf(coordinator: FileStore): string {
+    return addressFrom(this.path, coordinator.path);
   }
 }
 
@@ -123,6 +104,8 @@ export function limiterContent(
       const stored = storedRate(old, rate);
       setTime(file.state, now);
       initializeShards(file.body, stored.settings, stored.metered);
+      if (!old.pagesAgree) resolveCalls(old);
+      file.body.aborted.set(old.body.aborted);
       new CarryOver(old, file, stored, isInjected(settings.clock) ? latest : now).run();
     },
 

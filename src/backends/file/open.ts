@@ -3,7 +3,7 @@
 
 import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
-import { dirname, resolve } from 'node:path';
+import { basename, dirname, resolve } from 'node:path';
 import { isMainThread } from 'node:worker_threads';
 import { invalidOption, RateShieldError, show } from '../../core/errors.js';
 import { randomSecret } from '../../table/fingerprint.js';
@@ -287,7 +287,7 @@ function releaser(fd: number, address: bigint, bytes: number): () => void {
   };
 }
 
-/** Follows links, so that a rewrite replaces the file and not a link to it. */
+/** Follows links, so that a rewrite replaces the file and not a link to it, and all processes agree on its folder. */
 function realPath(path: string): string {
   try {
     // A deleted file has no real path, and can be reached only through a descriptor, as in /proc/PID/fd.
@@ -295,7 +295,8 @@ function realPath(path: string): string {
   } catch (error) {
     if (errnoOf(error) !== 'ENOENT') throw error;
     const isLink = fs.lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink();
-    return isLink ? realPath(resolve(dirname(path), fs.readlinkSync(path))) : resolve(path);
+    if (isLink) return realPath(resolve(dirname(path), fs.readlinkSync(path)));
+    return resolve(fs.realpathSync(dirname(path)), basename(path));
   }
 }
 

@@ -49,7 +49,7 @@ export function canRepair(shard: Shard): boolean {
   const lastFrom = (first: number): number => {
     let last = 0;
     for (let entry = first; entry !== 0; entry = pool.link(entry, Link.Newer)) {
-      if (stepsLeft-- === 0 || !owns(shard, entry)) return -1;
+      if (stepsLeft-- === 0 || !pool.owns(entry)) return -1;
       last = entry;
     }
     return last;
@@ -60,7 +60,7 @@ export function canRepair(shard: Shard): boolean {
     const [last, tail] = [lastFrom(oldestEntry(table, at)), table.words[2 * at + ListEnd.Tail]];
     if (last <= 0 || last === tail) return last >= 0;
     // A call moves the end of a list by one entry.
-    return pool.link(last, Link.Older) === tail || (owns(shard, tail) && pool.link(tail, Link.Older) === last);
+    return pool.link(last, Link.Older) === tail || (pool.owns(tail) && pool.link(tail, Link.Older) === last);
   });
 }
 
@@ -115,11 +115,6 @@ function hasSoundKeyLimits({ keyLimits: { limits }, flags }: LimiterTable): bool
   return true;
 }
 
-function owns({ pool: { shared }, index }: Shard, entry: number): boolean {
-  const isEntry = Number.isInteger(entry) && entry > 0 && entry <= shared.capacity;
-  return isEntry && shared.owners[Math.ceil(entry / shared.runLength)] === index + 1;
-}
-
 /** Each of a shard's entries must be once in a key's log or on the free list. log-pool.ts describes the levels. */
 class LogCheck {
   private entries: number = 0;
@@ -148,7 +143,7 @@ class LogCheck {
   }
 
   private take(entry: number): boolean {
-    if (!owns(this.shard, entry) || this.seen[entry] === 1) return false;
+    if (!this.shard.pool.owns(entry) || this.seen[entry] === 1) return false;
     this.seen[entry] = 1;
     this.entries++;
     return true;

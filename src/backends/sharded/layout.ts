@@ -1,17 +1,19 @@
 // Lays a limiter's log entries and shards out in fixed memory. Files store it: see docs/internals/formats.md.
 
-import type { Allocator } from '../../algorithms/cells.js';
+import { type Allocator, PRIVATE_ALLOCATOR } from '../../algorithms/cells.js';
 import { AlgorithmId, algorithmIdOf } from '../../algorithms/rate.js';
 import type { RateSettings } from '../../core/options.js';
 import type { KeyFingerprint } from '../../table/fingerprint.js';
 import type { TableLayout } from '../../table/limiter-table.js';
 import { SharedRate } from './header.js';
 import { NO_LOCKS } from './locks.js';
-import { LogPages, Shard, ShardLogPool } from './shard.js';
+import { LogPages, Lowered, ShardLogPool } from './log-pool.js';
+import { Shard } from './shard.js';
+import type { UndoViews } from './undo.js';
 
 const MIN_KEYS_PER_SHARD = 16;
 
-export interface ShardViews {
+export interface ShardViews extends UndoViews {
   readonly fingerprint: KeyFingerprint;
   readonly header: Float64Array;
   readonly shards: readonly Shard[];
@@ -33,11 +35,13 @@ export function layOutShards(
   const layout = { ...settings, maxKeys, maxBlocks, meanKeys: settings.maxKeys / count, shards: count };
   // In format 1, a calendar's records are those of a fixed window.
   const algorithmId = algorithmIdOf(settings.isFormat1 ? { ...settings.rate, calendar: undefined } : settings.rate);
+  const isLog = algorithmId === AlgorithmId.SlidingLog;
   gap();
-  const pages = new LogPages(algorithmId === AlgorithmId.SlidingLog ? settings.maxHits : 0, count, allocator.allocate);
+  const pages = new LogPages(isLog ? settings.maxHits : 0, count, allocator.allocate);
   return Array.from({ length: count }, (_, index) => {
     gap();
-    const pool = new ShardLogPool(pages, index, allocator.allocate);
+    const lowered = (settings.isFormat1 ? PRIVATE_ALLOCATOR : allocator).allocate(isLog ? Lowered.Cells : 0);
+    const pool = new ShardLogPool(pages, index, allocator.allocate, lowered);
     return new Shard(index, algorithmId, layout, fingerprint, allocator, pool, settings.rate);
   });
 }

@@ -1,14 +1,14 @@
 // A shard of a limiter: a table and its part of the log pool. A thread or process may end while it changes them, so
 // each change leaves enough behind for the lock's next holder to repair it.
-import { type AllocateCells, type Allocator, asWords, type Offset } from '../../algorithms/cells.js';
+import type { Allocator, Offset } from '../../algorithms/cells.js';
 import { cellsPerKey } from '../../algorithms/dispatch.js';
-import { allPages, Link, type LogPage, LogPool } from '../../algorithms/log-pool.js';
 import { AlgorithmId, CompiledRate } from '../../algorithms/rate.js';
 import { beginShift, finishShift, oldestEntry, relink } from '../../algorithms/sliding-log.js';
 import type { RateSettings } from '../../core/options.js';
 import type { KeyFingerprint } from '../../table/fingerprint.js';
 import { LimiterTable, type TableLayout } from '../../table/limiter-table.js';
 import { RateCell, readRate, writeRate } from './header.js';
+import type { ShardLogPool } from './log-pool.js';
 
 export const enum ShardCell {
   /** The latest time that the shard has seen. */
@@ -133,70 +133,5 @@ export class Shard {
 
   private storedRate(start: ShardCell.Rate | ShardCell.NextRate): CompiledRate {
     return new CompiledRate(readRate(this.state, start, this.base), 0);
-  }
-}
-
-const MAX_RUN = 512;
-/** Runs are short enough that every shard can have this many. */
-const RUNS_PER_SHARD = 16;
-
-/** The log entries of all shards. A shard claims runs of them as it needs them, and keeps what it has claimed. */
-export class LogPages {
-  readonly pages: LogPage[];
-  readonly runLength: number;
-  /** A number of runs that are all claimed, then each run's shard, counted from 1. */
-  readonly owners: Int32Array;
-  readonly runs: number;
-
-  constructor(
-    readonly capacity: number,
-    shards: number,
-    allocate: AllocateCells,
-  ) {
-    this.runLength = Math.max(1, Math.min(MAX_RUN, Math.floor(capacity / shards / RUNS_PER_SHARD)));
-    this.runs = Math.ceil(capacity / this.runLength);
-    this.owners = asWords(allocate(Math.ceil((this.runs + 1) / 2)));
-    this.pages = allPages(capacity, allocate);
-  }
-}
-
-/** One shard's pool. One busy key can use all of `maxHits`, whichever shard it falls on. */
-export class ShardLogPool extends LogPool {
-  constructor(
-    readonly shared: LogPages,
-    private readonly shard: number,
-    allocate: AllocateCells,
-  ) {
-    super(shared.capacity, allocate, shared.pages);
-  }
-
-  /** Makes the free list anew from the shard's entries that are on none of the lists that start at `oldestEntries`. */
-  rebuild(oldestEntries: readonly number[]): void {
-    const { owners, runs, capacity } = this.shared;
-    const held = new Uint8Array(capacity + 1);
-    for (const oldest of oldestEntries) {
-      for (let entry = oldest; entry !== 0; entry = this.link(entry, Link.Newer)) held[entry] = 1;
-    }
-    this.clearFreeList();
-    for (let run = 1; run <= runs; run++) if (owners[run] === this.shard + 1) this.freeRun(run, held);
-  }
-
-  protected override grow(): void {
-    const { owners, runs } = this.shared;
-    for (let run = owners[0] + 1; run <= runs; run++) {
-      // One write claims the run, so none is lost with a process that is killed here.
-      const claimed = Atomics.compareExchange(owners, run, 0, this.shard + 1) === 0;
-      owners[0] = run;
-      if (!claimed) continue;
-      this.freeRun(run, undefined);
-      return;
-    }
-  }
-
-  private freeRun(run: number, held: Uint8Array | undefined): void {
-    const { runLength, capacity } = this.shared;
-    for (let entry = Math.min(run * runLength, capacity); entry > (run - 1) * runLength; entry--) {
-      if (held?.[entry] !== 1) this.free(entry, entry);
-    }
   }
 }

@@ -7,11 +7,13 @@ import type { Stats } from '../../core/stats.js';
 import type { Key, PeriodStart, Rate } from '../../core/types.js';
 import { reportDecision } from '../../gate/observers.js';
 import { Reservations } from '../../gate/reservations.js';
-import { KeyStatus, RESERVATION_MS } from '../../gate/store.js';
+import { KeyStatus, RESERVATION_MS, type TransactionMember } from '../../gate/store.js';
+import type { Bound } from '../../table/evicted-usage.js';
 import { findNextExpiry, reclaimSome } from '../../table/expiry.js';
 import type { LimiterTable } from '../../table/limiter-table.js';
 import { reconcileTime } from '../../table/rewind.js';
 import { TablePolicy } from '../table-policy.js';
+import type { TableReceipt } from '../table-receipt.js';
 import { TableStore } from '../table-store.js';
 import type { AllowedCounter } from './allowed-counter.js';
 import { HeaderLock, KeyQuota, type RateRevision, SharedRate } from './header.js';
@@ -19,6 +21,8 @@ import { ShardKeyCache } from './key-cache.js';
 import type { ShardViews } from './layout.js';
 import type { ShardLocks } from './locks.js';
 import { type Shard, ShardCell } from './shard.js';
+import { Transaction } from './transaction.js';
+import type { UndoRecords } from './undo.js';
 
 /**
  * One thread's store on shards that other threads or processes use too. Finding or adding a key, deciding and
@@ -28,6 +32,7 @@ export abstract class ShardedStore extends TableStore {
   readonly id: string;
   readonly policy: TablePolicy;
   readonly fastPath: undefined = undefined;
+  readonly undo: UndoRecords;
   private readonly cache: ShardKeyCache;
   private readonly shards: readonly Shard[];
   private readonly allowed: AllowedCounter;
@@ -41,12 +46,23 @@ export abstract class ShardedStore extends TableStore {
   /** Tells this store's reservations from those of other threads. */
   private readonly ownerId: number = randomInt(1, 2 ** 30);
   private readonly scratch: Decision = createDecision();
-  protected shard: Shard;
+  private shard: Shard;
+  /** Whether the present call, or else the next, keeps an undo record. */
+  private isUndoable: boolean;
   private locked: boolean = false;
   private revision: number = -1;
   private meteredRate: RateSettings;
 
-  constructor(settings: LimiterSettings, id: string, views: ShardViews, locks: ShardLocks, allowed: AllowedCounter) {
+  /** With `undoesAll`, every call but those of the fast path keeps an undo record. */
+  constructor(
+    settings: LimiterSettings,
+    id: string,
+    views: ShardViews,
+    locks: ShardLocks,
+    allowed: AllowedCounter,
+    undo: UndoRecords,
+    private readonly undoesAll: boolean,
+  ) {
     super(settings, new Reservations());
     const count = views.shards.length;
     // Under a shard's lock, the rate must stay that of the shard.
@@ -61,11 +77,16 @@ export abstract class ShardedStore extends TableStore {
     this.table = this.shard.table;
     this.allowed = allowed;
     this.locks = locks;
+    this.undo = undo;
+    this.isUndoable = undoesAll;
     this.sharedRate = new SharedRate(views.header, locks, count + HeaderLock.Rate, settings.rate);
     this.quota = new KeyQuota(views.header, locks, count, settings.maxKeys);
     this.meteredRate = settings.rate;
     this.refreshRate();
   }
+
+  /** By what this store's repair finds a transaction's coordinator. */
+  abstract addressOf(coordinator: ShardedStore): string;
 
   /** The decision for a key that has no waiters in this thread. */
   decide(policy: TablePolicy, out: Decision | null, key: Key, cost: number): boolean {
@@ -108,7 +129,44 @@ export abstract class ShardedStore extends TableStore {
     return this.table.blocksFor(this.at).isReserved(this.ownerId, seniority);
   }
 
+  createTransaction(members: readonly TransactionMember[]): Transaction {
+    return new Transaction(members as readonly TransactionMember<ShardedStore>[]);
+  }
+
+  coordinate(transaction: Transaction): void {
+    this.keepUndo();
+    this.undo.coordinate(this.shard, transaction);
+  }
+
+  follow(transaction: Transaction, address: Int32Array): void {
+    this.keepUndo();
+    this.undo.follow(this.shard, transaction, address);
+  }
+
+  commit(): void {
+    this.undo.commit(this.shard);
+  }
+
+  // A log gives back one hit at a time, so these two keep an undo record outside a transaction too.
+  override adjust(policy: TablePolicy, key: Key, amount: number): void {
+    if (amount < 0 && this.table.algorithmId === AlgorithmId.SlidingLog) this.keepUndo();
+    super.adjust(policy, key, amount);
+  }
+
+  override settle(receipt: TableReceipt, actual: number): void {
+    if (actual < receipt.cost && this.table.algorithmId === AlgorithmId.SlidingLog) this.isUndoable = true;
+    super.settle(receipt, actual);
+  }
+
+  /** What `settle` does between `begin` and `end`. */
+  settleBegun(receipt: TableReceipt, actual: number): void {
+    receipt.close(this.table, this.at, receipt.cost - actual);
+    if (actual > receipt.cost) this.chargeExtra(receipt.policy, receipt.key, actual - receipt.cost);
+  }
+
   override end(): void {
+    if (this.isUndoable === true) this.undo.discard(this.shard);
+    this.isUndoable = this.undoesAll;
     try {
       super.end();
       if (!this.keepsSparePlace()) this.releaseQuota();
@@ -190,11 +248,27 @@ export abstract class ShardedStore extends TableStore {
     return charged;
   }
 
-  protected beginInShard(policy: TablePolicy, shard: Shard, status: KeyStatus, cost: number): void {
+  private beginInShard(policy: TablePolicy, shard: Shard, status: KeyStatus, cost: number): void {
     this.keyRefused = status === KeyStatus.Refused;
     this.lockShard(shard, policy);
     this.at = this.cache.find(this.table);
     if (this.at === 0 && this.mayAdd(policy, cost)) this.makeRoom(policy, shard);
+    if (this.isUndoable === true) this.undo.save(shard, this.at);
+  }
+
+  protected override addKey(key: Key, returning?: Bound): void {
+    super.addKey(key, returning);
+    if (this.isUndoable === true) this.undo.save(this.shard, this.at);
+  }
+
+  protected override recall(policy: TablePolicy, key: Key, cost: number): void {
+    super.recall(policy, key, cost);
+    if (this.isUndoable === true) this.undo.save(this.shard, this.at);
+  }
+
+  private keepUndo(): void {
+    if (this.isUndoable === false) this.undo.save(this.shard, this.at);
+    this.isUndoable = true;
   }
 
   /** Leaves the key's shard locked, or none if it throws. */
@@ -310,7 +384,8 @@ export abstract class ShardedStore extends TableStore {
   }
 
   /** For a shard whose last holder never released it. */
-  protected repair(shard: Shard): void {
+  private repair(shard: Shard): void {
+    this.undo.resolve(shard);
     shard.repair();
   }
 

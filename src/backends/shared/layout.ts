@@ -8,14 +8,17 @@ import { KeyFingerprint, type Secret } from '../../table/fingerprint.js';
 import { HeaderLock, headerCells } from '../sharded/header.js';
 import { layOutShards, type ShardViews } from '../sharded/layout.js';
 import { lockCells } from '../sharded/locks.js';
+import { Transactions } from '../sharded/undo.js';
 import { LIVENESS_CELLS } from './liveness.js';
 
 /** The first bytes of every buffer. Raise the version with any change to the layout or to how it is used. */
 const MAGIC = 'rateshield shared limiter, version ';
-const VERSION = 3;
+const VERSION = 4;
 const CONFIG_BYTES = 2048;
 /** 128 bytes between regions, so that no two share a cache line however the buffer is aligned. */
 const GAP_CELLS = 16;
+/** A coordinator's address is its id, a UUID. */
+const ADDRESS_CELLS = 5;
 
 /** What is fixed when the buffer is made. It is stored at the buffer's start, as JSON. */
 export interface BufferConfig {
@@ -32,7 +35,6 @@ export interface BufferConfig {
 
 export interface Views extends ShardViews {
   readonly liveness: Float64Array;
-  readonly locks: Float64Array;
 }
 
 export function bufferBytes(config: BufferConfig): number {
@@ -92,6 +94,8 @@ function layOut({ shards, settings, secret }: BufferConfig, allocate: Allocator[
     fingerprint,
     liveness: region(LIVENESS_CELLS),
     locks: region(lockCells(shards + HeaderLock.Count)),
+    aborted: region(Transactions.AbortedCells),
+    coordinators: region(shards * ADDRESS_CELLS),
     header: region(headerCells(shards)),
   };
   return { ...views, shards: layOutShards(shards, settings, fingerprint, { allocate, fixed: true }, gap) };

@@ -8,7 +8,7 @@
 // Limits.
 // - After 10 s behind one live holder (a paused debugger, say), a call throws RATESHIELD_LOCK_TIMEOUT uncharged.
 // - A holder that ends after stalling for some time is noticed up to that much later.
-// - A call that was cut short may stay charged, in a gate to only some members. That never admits too much.
+// - A gate's call that was cut short stays charged here if the repairing thread does not have its coordinator open.
 // - Repair relies on V8 stopping a thread only at a call, a return or a loop, never between plain statements.
 
 import { RateShieldError } from '../../core/errors.js';

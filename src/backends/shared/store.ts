@@ -1,6 +1,8 @@
 import type { LimiterSettings } from '../../core/options.js';
+import { askOpenStore, noteOpen } from '../sharded/open-stores.js';
 import type { Shard } from '../sharded/shard.js';
 import { ShardedStore } from '../sharded/store.js';
+import { UndoRecords } from '../sharded/undo.js';
 import type { TablePolicy } from '../table-policy.js';
 import type { BufferConfig, Views } from './layout.js';
 import { allowedCounter, livenessFor, type ThreadLiveness } from './liveness.js';
@@ -20,9 +22,16 @@ export class SharedStore extends ShardedStore {
       views,
       new Locks(views.locks, liveness),
       allowedCounter(views.liveness, liveness.thread),
+      new UndoRecords(views, askOpenStore),
+      false,
     );
     this.liveness = liveness;
     this.clock.system?.setOrigin(config.origin);
+    noteOpen(this);
+  }
+
+  addressOf(coordinator: ShardedStore): string {
+    return coordinator.id;
   }
 
   protected override lockShard(shard: Shard, policy: TablePolicy): void {

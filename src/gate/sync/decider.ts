@@ -7,8 +7,9 @@ import { type Attempt, type Charge, Decider, SyncCharge } from '../decider.js';
 import { lineOf, type MemberSpec, memberStates, preventsBlock, SyncMember, summarize } from '../member.js';
 import { type CallCosts, isObserved } from '../observers.js';
 import type { Rank } from '../reservations.js';
-import { type Call, Intent, type KeyStatus, type Policy, type SyncStore } from '../store.js';
+import { type Call, Intent, type KeyStatus, type Policy, type SyncStore, type Transaction } from '../store.js';
 import { GateUnitPath, tryCached } from './fast-path.js';
+import { JointCharge } from './joint-charge.js';
 
 const enum Mode {
   /** Only the boolean is wanted, so the members' states are filled for a refusal alone. */
@@ -28,12 +29,15 @@ const scratch: Decision = /* @__PURE__ */ createDecision();
 export class SyncDecider extends Decider<Permit, SyncMember> {
   readonly unitPath: GateUnitPath;
   private readonly lockOrder: readonly SyncMember[];
+  private readonly transaction: Transaction | undefined;
   private hasFastPath: boolean = false;
 
   constructor(specs: readonly MemberSpec<SyncStore>[], maxKeyLength: number, isLone: boolean) {
     const members = specs.map((spec, index) => new SyncMember(spec, index));
     super(members, maxKeyLength, isLone);
     this.lockOrder = [...members].sort((a, b) => (a.store.id < b.store.id ? -1 : 1));
+    const lasting = this.lockOrder.filter(({ store }) => store.createTransaction !== undefined);
+    this.transaction = lasting.length > 1 ? lasting[0].store.createTransaction?.(lasting) : undefined;
     this.unitPath = new GateUnitPath(members);
     this.enableFastPaths(true);
   }
@@ -68,7 +72,7 @@ export class SyncDecider extends Decider<Permit, SyncMember> {
   }
 
   acquire(policies: Policies, given: GateKey, cost: GateCost): Permit {
-    const charge = new SyncCharge(this.members.length);
+    const charge = this.createCharge();
     const key = this.load(given, cost);
     if (this.adaptives !== undefined) for (const { adaptive, callCost } of this.members) adaptive?.asked(callCost);
     this.screen();
@@ -94,7 +98,9 @@ export class SyncDecider extends Decider<Permit, SyncMember> {
     this.loadCall({ ...call, costs: costs.map((amount) => (amount > 0 ? 1 : 0)) }, statuses);
     this.beginAll(policies, true, false);
     try {
+      this.transaction?.begin();
       for (const { store, index: i } of members) store.adjust?.(policies[i], keys[i], costs[i]);
+      this.transaction?.commit();
     } finally {
       this.endFirst(members.length);
     }
@@ -106,7 +112,7 @@ export class SyncDecider extends Decider<Permit, SyncMember> {
   }
 
   override attemptNow(call: Call, rank: WaiterRank): Permit | undefined {
-    const charge = new SyncCharge(this.members.length);
+    const charge = this.createCharge();
     this.loadCall(call);
     return this.evaluate(call.policies, Mode.Describe, rank, charge, true)
       ? this.permit(call.key, isObserved(this) ? this.report(call, true, true, charge) : charge)
@@ -129,6 +135,11 @@ export class SyncDecider extends Decider<Permit, SyncMember> {
     this.loadCall(call, statuses);
     const mode = intent === Intent.Peek ? Mode.Peek : Mode.Describe;
     return this.evaluate(call.policies, mode, rank, charge, intent === Intent.ChargeOrBlock);
+  }
+
+  private createCharge(): SyncCharge {
+    const { members, transaction } = this;
+    return transaction === undefined ? new SyncCharge(members.length) : new JointCharge(members.length, transaction);
   }
 
   /** Runs the user's key and cost functions, before any state is touched. Returns the key that stands for the call. */
@@ -253,13 +264,15 @@ export class SyncDecider extends Decider<Permit, SyncMember> {
 
   /** A member counts what it is charged for, even in a call of cost 0, which the gate does not count. */
   private chargeAll(policies: Policies, charge: SyncCharge | null, counted: boolean): void {
-    const { members } = this;
+    const { members, transaction } = this;
+    transaction?.begin();
     for (let i = 0; i < members.length; i++) {
       const { store, callKey, callCost, status } = members[i];
       store.charge(policies[i], callKey, callCost);
       if (charge !== null) charge.receipts[i] = store.receipt(policies[i], callKey, status, callCost);
       if (callCost > 0) store.count(null);
     }
+    transaction?.commit();
     if (counted) this.counters.allowed++;
   }
 
