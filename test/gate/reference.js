@@ -8,7 +8,8 @@ export class RateReference {
   #algorithm;
   #rates;
   #hits = [];
-  #windowChanges = 0;
+  /** Each change of window may round a bucket's debt up, by one part in the new window's microseconds. */
+  rounding = 0;
 
   constructor({ algorithm, ...rate }) {
     this.#algorithm = algorithm;
@@ -45,8 +46,7 @@ export class RateReference {
   update(changes, now) {
     const rate = { ...this.#rates.at(-1), ...changes, from: now };
     const changesWindow = rate.window !== this.#rates.at(-1).window;
-    // A bucket's debt is rounded up to a microsecond of the new window, and a second change can magnify that.
-    if (changesWindow && ++this.#windowChanges > 1) this.exact = false;
+    if (changesWindow) this.rounding += 1 / (1000 * rate.window);
     if (changesWindow && this.#algorithm !== 'token-bucket') {
       this.exact = false;
       for (const hit of this.#hits) {
@@ -86,6 +86,7 @@ export class RateReference {
 /** The same for work in flight. */
 export class SlotReference {
   exact = true;
+  rounding = 0;
   #limit;
   #held = new Map();
 

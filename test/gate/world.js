@@ -110,10 +110,10 @@ export class World {
     for (const { at, maxWaitMs = Infinity } of pending) assert.ok(this.clock.now() < at + maxWaitMs, 'overdue');
   }
 
-  /** Whether another gate has charged a member of a call that waits. It learns so at its next try, and holds others until then. */
+  /** Whether another gate has made a waiter short of a second member. It rightly holds the first until its next try. */
   get hasOutdatedWaiter() {
     const isOutdated = (waiter) =>
-      waiter.asks.length > 1 &&
+      waiter.asks.filter((ask) => this.#mayBeShort(ask)).length > 1 &&
       this.grants.slice(waiter.grantsBefore).some(({ call }) => call.gate !== waiter.gate && shareMember(call, waiter));
     return this.pending.some(isOutdated);
   }
@@ -145,7 +145,11 @@ export class World {
   }
 
   #mayBeRefused({ asks }) {
-    return asks.some(({ reference, key, cost }) => !reference.exact || !reference.fits(key, cost, this.clock.now()));
+    return asks.some((ask) => this.#mayBeShort(ask));
+  }
+
+  #mayBeShort({ reference, key, cost }) {
+    return !reference.exact || !reference.fits(key, cost + reference.rounding, this.clock.now());
   }
 
   #grant(call, permit) {
