@@ -3,7 +3,12 @@
 // A key's zone or start may change at any time, and no sequence of changes may gain or lose it more than one allowance.
 // So beside its period's end and its usage, a key holds `due`: when a fixed schedule would end the period. `due` moves
 // on by a period's mean length for each allowance, whatever the calendar. When the calendar changes, the period ends at
-// the new calendar's boundary that is nearest to `due`.
+// one of the new calendar's boundaries near `due`.
+//
+// That keeps the bound, for two reasons. A key that comes back when it was told to moves `due` on by exactly one period,
+// so `due` strays from the fixed schedule only as real periods do from their mean: by under an eighth of one. And every
+// end, stored or read, is within seven eighths of a period of `due`. So each allowance comes between the fixed schedule's
+// one before and its one after. An idle key saves nothing up, since `due` passes over the periods that it skips.
 
 import type { Calendar } from '../core/calendar.js';
 import { type AlgorithmState, Cell, Debt, Mode, type Offset, result } from './cells.js';
@@ -13,7 +18,7 @@ export const CELLS = 3;
 
 /** The third cell is two words, as offsets from word 2 × `at`. Both are whole minutes since the Unix epoch. */
 export const enum Schedule {
-  /** 0 for a key that has had no period. */
+  /** 0 while the key has only been adjusted through the limiter, which is no sign of the calendar that it is on. */
   Due = 4,
   /** The minute of the last charge, rounded down. */
   LastCharge = 5,
@@ -25,6 +30,10 @@ export const enum Time {
 
 /** No period is longer than this many of the mean length. */
 const LONGEST_PERIOD = 1.05;
+/** How far from `due` a new calendar's boundary may be, in mean periods. */
+export const REACH: number = 3 / 4;
+/** A period ends no later than this after `due`. Only a key that keeps changing its calendar strays so far beyond reach. */
+export const LATEST_END: number = 7 / 8;
 
 export function admit(state: AlgorithmState, at: Offset, rate: CompiledRate, cost: number, mode: Mode): boolean {
   const { cells, words, now } = state;
@@ -37,6 +46,9 @@ export function admit(state: AlgorithmState, at: Offset, rate: CompiledRate, cos
   words[2 * at + Schedule.LastCharge] = now / Time.Minute;
   // An adjustment is no sign that the key has moved to the limiter's own calendar.
   if (open && mode === Mode.Charge && result.resetAt !== (rate.calendar as Calendar).end) moveEnd(state, at, rate);
+  if (words[2 * at + Schedule.Due] === 0 && (mode === Mode.Charge || rate.namesCalendar)) {
+    words[2 * at + Schedule.Due] = Math.ceil(result.resetAt / Time.Minute);
+  }
   cells[at + Cell.Used] = Math.min(used, Debt.MaxCount);
   cells[at] = result.resetAt;
   return true;
@@ -88,20 +100,28 @@ function findEnd(state: AlgorithmState, at: Offset, rate: CompiledRate): void {
   }
 }
 
-/** A key that has let a whole period go unused has given up any allowance that it was ahead by. */
-function hasSchedule({ cells, words, now }: AlgorithmState, at: Offset, { mean }: Calendar): boolean {
-  const due = words[2 * at + Schedule.Due] * Time.Minute;
-  return due > 0 && now < Math.max(due, cells[at]) + mean;
+/** `due`, in minutes. A key with no schedule of its own gets one that favours no calendar's period of its last charge. */
+export function dueOf({ words }: AlgorithmState, at: Offset, { mean }: Calendar): number {
+  return words[2 * at + Schedule.Due] || words[2 * at + Schedule.LastCharge] + ((mean / Time.Minute) >> 1);
 }
 
-/** Makes `result.resetAt` one of the calendar's boundaries. A period never ends before its last charge. */
-function alignEnd({ words }: AlgorithmState, at: Offset, calendar: Calendar): void {
+/** A key that has let a whole period go unused has given up any allowance that it was ahead by. */
+function hasSchedule({ cells, words, now }: AlgorithmState, at: Offset, { mean }: Calendar): boolean {
+  return cells[at] > 0 && now < Math.max(words[2 * at + Schedule.Due] * Time.Minute, cells[at]) + mean;
+}
+
+/**
+ * Makes `result.resetAt` one of the calendar's boundaries: the nearest to `due`, or the next if the key has been charged
+ * since that one and the next is within reach.
+ */
+function alignEnd(state: AlgorithmState, at: Offset, calendar: Calendar): void {
   if (result.resetAt === calendar.start || calendar.startOf(result.resetAt) === result.resetAt) return;
-  const due = words[2 * at + Schedule.Due] * Time.Minute;
+  const due = dueOf(state, at, calendar) * Time.Minute;
+  if (result.resetAt >= due + LATEST_END * calendar.mean) return;
   const before = calendar.startOf(due);
   const after = calendar.endOf(due);
-  const isAfterCharge = before >= (words[2 * at + Schedule.LastCharge] + 1) * Time.Minute;
-  result.resetAt = isAfterCharge && due - before <= after - due ? before : after;
+  const isAfterCharge = before >= (state.words[2 * at + Schedule.LastCharge] + 1) * Time.Minute;
+  result.resetAt = after - due < (isAfterCharge ? due - before : REACH * calendar.mean) ? after : before;
 }
 
 /** For an open period that is being charged under another calendar than its own. */
@@ -116,15 +136,17 @@ function openPeriod(state: AlgorithmState, at: Offset, rate: CompiledRate): void
   const calendar = rate.calendar as Calendar;
   if (!hasSchedule(state, at, calendar)) {
     result.resetAt = calendar.end;
-    words[2 * at + Schedule.Due] = Math.ceil(calendar.end / Time.Minute);
+    words[2 * at + Schedule.Due] = 0;
     return;
   }
   alignEnd(state, at, calendar);
+  const { mean } = calendar;
   const lastEnd = result.resetAt;
-  result.resetAt = calendar.end;
-  // By this calendar the last period is not over yet, and what is left of it gets no allowance of its own.
-  if (lastEnd > now) result.resetAt = calendar.endOf(lastEnd);
-  // If this period had begun by the key's stored end, it has let none go unused, wherever this calendar puts that end.
-  const periods = calendar.start <= cells[at] ? 1 : Math.round((result.resetAt - lastEnd) / calendar.mean);
-  words[2 * at + Schedule.Due] += Math.max(1, periods) * (calendar.mean / Time.Minute);
+  const lastDue = (words[2 * at + Schedule.Due] || Math.ceil(lastEnd / Time.Minute)) * Time.Minute;
+  // Any view may have told the key to wait, so it has skipped a period only if this one began later than any could say.
+  const due = lastDue + (calendar.start > Math.max(cells[at], lastDue + REACH * mean) ? 2 * mean : mean);
+  // By this calendar the last period may not be over yet, and what is left of it gets no allowance of its own.
+  const from = Math.max(now, lastEnd, due - REACH * mean);
+  result.resetAt = Math.min(from < calendar.end ? calendar.end : calendar.endOf(from), due + LATEST_END * mean);
+  words[2 * at + Schedule.Due] = due / Time.Minute;
 }

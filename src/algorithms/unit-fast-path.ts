@@ -141,7 +141,7 @@ export class UnitFastPath {
   }
 
   private tryPeriod({ cells, words }: AlgorithmState, at: Offset): boolean {
-    if (cells[at] !== (this.rate.calendar as Calendar).end) return false;
+    if (cells[at] !== (this.rate.calendar as Calendar).end || words[2 * at + Schedule.Due] === 0) return false;
     words[2 * at + Schedule.LastCharge] = this.time.minute;
     return true;
   }

@@ -5,7 +5,7 @@
 // than twice the usage of one that is held gets that key's place. While evicted keys come back, as those of a
 // flood do not, a key whose bound would get no slot stays, and one whose bound would goes instead.
 
-import { Schedule, startSchedule, Time } from '../algorithms/calendar-window.js';
+import { dueOf, Schedule, startSchedule, Time } from '../algorithms/calendar-window.js';
 import { Cell, type Offset, result } from '../algorithms/cells.js';
 import { mulDivArgs } from '../algorithms/exact.js';
 import { AlgorithmId, refillTime } from '../algorithms/rate.js';
@@ -121,7 +121,7 @@ export function summarize(table: LimiterTable, at: Offset): void {
   } else if (algorithmId === AlgorithmId.SlidingLog && (table.evicted?.credit !== 0 || hasManyHits(table, at))) {
     findSteps(table, at, bound, table);
   } else if (algorithmId === AlgorithmId.Calendar) {
-    const dueAfterEnd = table.words[2 * at + Schedule.Due] * Time.Minute - cells[at];
+    const dueAfterEnd = dueOf(table, at, table.rate.calendar as Calendar) * Time.Minute - cells[at];
     bound.extra = Math.max(0, Math.round(dueAfterEnd / (60 * Time.Minute)));
   }
 }

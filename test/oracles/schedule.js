@@ -59,6 +59,18 @@ const MOVES = {
     }),
 };
 
+/** Of some anchors, most of them close to the present, takes the one with the longest wait, or for -1 the shortest. */
+const byWait =
+  ({ ms }, sign) =>
+  async ({ now, random, limiter }) => {
+    const choices = [];
+    for (const reach of [1, 1e-1, 1e-2, 1e-3, 1e-4]) {
+      const schedule = { timeZone: random.pick(ZONES), anchor: now - random.between(0, Math.floor(reach * ms)) };
+      choices.push([sign * (await limiter.with(schedule).peek('key')).retryAfterMs, schedule]);
+    }
+    return choices.sort(([a], [b]) => b - a)[0][1];
+  };
+
 const WAYS = {
   views: (limiter, schedule) => limiter.with(schedule),
   update(limiter, schedule) {
@@ -95,7 +107,7 @@ async function judge(create, unit, move, way, span, random) {
     // It comes back when it was told to, or sooner, and with or without a new schedule.
     clock.advance(Math.min(waitMs, random.between(1, 1.5 * ms)));
     while (clock.now() >= nextStart) nextStart = periodStart(first, unit, ++begun);
-    if (random.chance(0.7)) plan = way(limiter, move({ now: clock.now(), turn: turn++, random }));
+    if (random.chance(0.7)) plan = way(limiter, await move({ now: clock.now(), turn: turn++, random, limiter }));
   }
 }
 
@@ -134,6 +146,44 @@ export function keepsToASchedule(create, { runs = 2, span = 1 } = {}) {
   it('a key that comes back when it was told to has skipped no period, whatever its new start', () =>
     judge(create, 'week', MOVES['always starts today'](UNITS.week), WAYS.update, 0.1, seeded(205)));
 
+  it('a key that one anchor told to wait, and that comes back with another, has skipped no period', () =>
+    judge(create, 'month', MOVES['takes any zone and anchor'](UNITS.month), WAYS.views, 0.25, seeded(38)));
+
+  it('a key that one start told to wait, and that comes back with another, has skipped no period', () =>
+    judge(create, 'month', MOVES['takes any zone and start'](UNITS.month), WAYS.views, 0.75, seeded(511)));
+
+  for (const [title, sign] of [
+    ['longest', 1],
+    ['shortest', -1],
+  ]) {
+    it(`a key that always picks the anchor with the ${title} wait stays within one allowance`, () =>
+      eachRun(runs, (random) => judge(create, 'month', byWait(UNITS.month, sign), WAYS.views, span, random)));
+  }
+
+  // Troll's clocks change by two hours, in March and October.
+  for (const [title, month, spentHour, movedHour, years] of [
+    ['longest', 9, 23, 41, 4],
+    ['shortest', 2, 1, 13, 7],
+  ]) {
+    it(`a key that goes to Troll for its ${title} day, year after year, stays within one allowance`, async () => {
+      const start = Date.UTC(2026, month, 20);
+      const clock = manualClock(start + spentHour * HOUR);
+      const limiter = create({ calendar: 'day', limit: LIMIT, clock });
+      let [total] = await spend(limiter);
+      clock.set(start + movedHour * HOUR);
+      while (clock.now() < start + ((years - 1) * 365 + 30) * span * DAY) {
+        const timeZone = new Date(clock.now()).getUTCMonth() === month ? 'Antarctica/Troll' : 'UTC';
+        const [spent, waitMs] = await spend(limiter.with({ timeZone, anchor: clock.now() }));
+        total += spent;
+        for (const time of [clock.now(), clock.now() + waitMs - 1]) {
+          const begun = Math.floor((time - start) / DAY) + 1;
+          assert.ok(Math.abs(total - begun * LIMIT) <= LIMIT, `On day ${begun} it has got ${total}.`);
+        }
+        clock.advance(waitMs);
+      }
+    });
+  }
+
   const monthly = (date, options) => {
     const clock = manualClock(Date.parse(date));
     return [create({ calendar: 'month', limit: LIMIT, clock, ...options }), clock];
@@ -169,6 +219,40 @@ export function keepsToASchedule(create, { runs = 2, span = 1 } = {}) {
     await limiter.adjust('key', 400);
     const { remaining, resetAfterMs } = await limiter.with({ startsOn: 17 }).check('key');
     assert.deepEqual([remaining, new Date(clock.now() + resetAfterMs)], [599, new Date('2026-04-17T00:00Z')]);
+  });
+
+  it("a first adjustment counts in the period of the key's view, whatever the two dates", async () => {
+    for (const today of [2, 12, 26, 31]) {
+      for (const startsOn of [2, 11, 25, 30]) {
+        const [limiter, clock] = monthly(new Date(Date.UTC(2026, 2, today, 12)).toISOString());
+        await limiter.adjust('key', 400);
+        const { remaining, resetAfterMs } = await limiter.with({ startsOn }).check('key');
+        const end = Date.UTC(2026, startsOn > today ? 2 : 3, startsOn);
+        assert.deepEqual([remaining, new Date(clock.now() + resetAfterMs)], [599, new Date(end)]);
+      }
+    }
+  });
+
+  it("an upgrade in a month's last days gives one allowance for its month", async () => {
+    for (const startsOn of [24, 27, 30]) {
+      const [limiter, clock] = monthly(`2026-03-${startsOn}T12:00Z`, { limit: 10 });
+      await limiter.check('key');
+      const total = await spendUntil(limiter.with({ limit: LIMIT, startsOn }), clock, `2026-04-${startsOn}T00:00Z`);
+      assert.ok(total === 999 || total === 1000, `It got ${total}.`);
+    }
+  });
+
+  it('an idle key saves up no allowances', async () => {
+    for (let idleDays = 10; idleDays < 130; idleDays += 7) {
+      const [limiter, clock] = monthly('2026-03-10T12:00Z');
+      await spend(limiter);
+      clock.advance(idleDays * DAY);
+      let total = 0;
+      for (let turn = 0; turn < 5; turn++, clock.advance(HOUR)) {
+        total += (await spend(limiter.with({ anchor: clock.now() })))[0];
+      }
+      assert.ok(total <= 2 * LIMIT, `After ${idleDays} days it got ${total}.`);
+    }
   });
 
   for (const [unit, text, periods] of ANCHORS) {

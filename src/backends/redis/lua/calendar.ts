@@ -3,12 +3,15 @@
 // when the schedule is forgotten.
 //
 // Periods go by the clock as it reads, and not by the key's own time. So a date that was wrong shifts none of them.
-import { Time } from '../../../algorithms/calendar-window.js';
+import { LATEST_END, REACH, Time } from '../../../algorithms/calendar-window.js';
 import { type CalendarUnit, meanMicroseconds } from '../../../core/calendar.js';
 import { REFUND_WINDOW } from './fixed-window.js';
 import type { Algorithm, Step } from './record.js';
 
-/** The schedule is `due` times this, plus the minutes from `due` to the last charge, which may be negative. */
+/**
+ * The schedule is `due` times this, plus the minutes from `due` to the last charge, which may be negative.
+ * While a key has no `due`, it is -1 less the minute of the last charge.
+ */
 const DUE_SCALE = 2 ** 25;
 const dueOf = (schedule: string): string => `floor(${schedule} / ${DUE_SCALE} + 0.5)`;
 const scheduleOf = (due: string, lastCharge: string): string => `${due} * ${DUE_SCALE - 1} + ${lastCharge}`;
@@ -18,7 +21,7 @@ const stepFor = (mean: number): Step => ({
   cells: ['resetAt', 'used', 'schedule'],
   test: `
   local period = extras.periods
-  if now < period[1] or now >= period[2] or value and (resetAt ~= period[2] or schedule == 0) then break end
+  if now < period[1] or now >= period[2] or value and (resetAt ~= period[2] or schedule <= 0) then break end
   local fits = used + cost <= capacity`,
   charge: `
   local due = value and ${dueOf('schedule')} or ceil(period[2] / ${Time.Minute})
@@ -48,12 +51,15 @@ local function setPeriod(state, rate, periodEnd, due)
   state.resetAt = math.max(periodEnd, due * ${Time.Minute}) + ${mean} + state.now - rate.now
 end
 
--- The boundary of the caller's calendar at which the key's period ends. It never ends before its last charge.
+-- The boundary of the caller's calendar at which the key's period ends.
 local function alignedEnd(state, rate)
-  local periodEnd, due = state.periodEnd, state.due * ${Time.Minute}
+  local periodEnd = state.periodEnd
   if periodEnd == rate.policy[8].periods[2] or periodAt(rate, periodEnd) == periodEnd then return periodEnd end
+  local due = (state.due > 0 and state.due or state.lastCharge + ${(mean / Time.Minute) >> 1}) * ${Time.Minute}
+  if periodEnd >= due + ${LATEST_END * mean} then return periodEnd end
   local before, after = periodAt(rate, due)
-  return before >= (state.lastCharge + 1) * ${Time.Minute} and due - before <= after - due and before or after
+  local isAfterCharge = before >= (state.lastCharge + 1) * ${Time.Minute}
+  return after - due < (isAfterCharge and due - before or ${REACH * mean}) and after or before
 end
 
 -- The time left of the key's period as the caller reads it, and its usage. Both are 0 once it is over.
@@ -73,7 +79,8 @@ return {
     if periodEnd == 0 then return end
     state.lastCharge = state.b - due * ${DUE_SCALE - 1}
     -- A record without a schedule is due at its end.
-    if due == 0 then due, state.lastCharge = ceil(periodEnd / ${Time.Minute}), floor(writtenAt / ${Time.Minute}) end
+    if state.b == 0 then due, state.lastCharge = ceil(periodEnd / ${Time.Minute}), floor(writtenAt / ${Time.Minute}) end
+    if state.b < 0 then due, state.lastCharge = 0, -1 - state.b end
     if state.lastCharge * ${Time.Minute} > rate.now + ${mean} then
       -- The clock has been set back by over a period, for all of which the key would get no allowance.
       periodEnd = select(2, periodAt(rate, rate.now))
@@ -83,7 +90,7 @@ return {
   end,
 
   toCells = function(state)
-    return state.periodEnd, state.a, ${scheduleOf('state.due', 'state.lastCharge')}
+    return state.periodEnd, state.a, state.due == 0 and -1 - state.lastCharge or ${scheduleOf('state.due', 'state.lastCharge')}
   end,
 
   step = function(state, rate, cost, charging, forced)
@@ -92,20 +99,22 @@ return {
     local start, periodEnd = periodAt(rate, now)
     local lastEnd = state.resetAt > 0 and (rate.policy[8].namesCalendar and alignedEnd(state, rate) or state.periodEnd)
     if not lastEnd then
-      due = ceil(periodEnd / ${Time.Minute})
+      due = 0
     elseif lastEnd > now then
       state.periodEnd, state.lastCharge, periodEnd, used = lastEnd, minute, lastEnd, state.a
       -- An adjustment is no sign that the key has moved to the limiter's own calendar.
       local moved = forced and now or alignedEnd(state, rate)
       if moved > now then periodEnd = moved end
     else
-      local isNext = start <= state.periodEnd
+      local storedEnd = state.periodEnd
       state.periodEnd, state.permits = lastEnd, nil
       lastEnd = alignedEnd(state, rate)
-      -- By this calendar the last period is not over yet, and what is left of it gets no allowance of its own.
-      if lastEnd > now then start, periodEnd = periodAt(rate, lastEnd) end
-      due = due + (isNext and 1 or math.max(1, floor((periodEnd - lastEnd) / ${mean} + 0.5))) * ${mean / Time.Minute}
+      local dueAt = (due > 0 and due or ceil(lastEnd / ${Time.Minute})) * ${Time.Minute}
+      dueAt = dueAt + (start > math.max(storedEnd, dueAt + ${REACH * mean}) and 2 or 1) * ${mean}
+      periodEnd = select(2, periodAt(rate, math.max(now, lastEnd, dueAt - ${REACH * mean})))
+      periodEnd, due = math.min(periodEnd, dueAt + ${LATEST_END * mean}), dueAt / ${Time.Minute}
     end
+    if due == 0 and (not forced or rate.policy[8].namesCalendar) then due = ceil(periodEnd / ${Time.Minute}) end
     state.a, state.lastCharge = math.min(used + cost, MAX_COUNT), minute
     setPeriod(state, rate, periodEnd, due)
   end,
