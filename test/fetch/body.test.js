@@ -5,7 +5,7 @@ import { setTimeout } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { gzipSync } from 'node:zlib';
-import { createInFlight } from 'rateshield';
+import { createInFlight, manualClock } from 'rateshield';
 import { limitFetch } from 'rateshield/fetch';
 import { until, upstream } from './upstream.js';
 
@@ -125,6 +125,33 @@ test('an endless body is fetched only so far ahead, and is let go if it stalls u
   await setTimeout(0);
   assert.equal(fetched[0], 101);
   await reader.cancel();
+});
+
+test('a body that nobody reads frees its slot within ten minutes, and one that is slow does not', async () => {
+  const clock = manualClock();
+  const running = createInFlight({ limit: 1, clock });
+  const cancelled = [];
+  const open = (key, pull) => {
+    const body = new ReadableStream({ pull, cancel: () => void cancelled.push(key) }, { highWaterMark: 0 });
+    return limitFetch(running, { key, fetch: async () => new Response(body) })('/relative');
+  };
+  const endless = (controller) => controller.enqueue(new Uint8Array(65_536));
+  const unread = await open('unread', endless);
+  const [left, slowReader, slowServer] = [
+    (await open('left', endless)).body.getReader(),
+    (await open('slow reader', endless)).body.getReader(),
+    (await open('slow server', () => {})).body.getReader(),
+  ];
+  await left.read();
+  for (let minutes = 0; minutes < 20; minutes++) {
+    if (minutes % 4 === 0) for (let i = 0; i < (minutes === 0 ? 70 : 1); i++) await slowReader.read();
+    await setTimeout(0);
+    assert.deepEqual(cancelled.sort(), minutes < 10 ? [] : ['left', 'unread']);
+    clock.advance(60_000);
+  }
+  assert.equal(running.stats().inFlight, 2);
+  await assert.rejects(unread.text(), { code: 'RATESHIELD_DEADLINE' });
+  await Promise.all([slowReader.cancel(), slowServer.cancel()]);
 });
 
 test('the response and its clones look like those of fetch', async (t) => {

@@ -16,7 +16,7 @@ const reply = (output) => Response.json({ usage: { input_tokens: 0, output_token
 
 /** Resolves to 'served', or to the member that refused the call. */
 async function post(quota, body, options, path = 'messages') {
-  const init = { method: 'POST', body: JSON.stringify({ model: 'mock', ...body }) };
+  const init = { method: 'POST', body: JSON.stringify({ model: 'mock', max_tokens: 128_000, ...body }) };
   const response = await quota.fetch({ key: 'acme', ...options })(`http://mock.invalid/v1/${path}`, init);
   await response.text();
   return response.ok ? 'served' : response.headers.get('rateshield-limited-by');
@@ -41,17 +41,19 @@ onEachServer('a budget', (world) => {
 
   for (const [title, max_tokens, output, least, most] of [
     ['is not overdrawn by calls whose maximum fits', 20_000, 20_000, 100_000, 100_000],
-    ['is overdrawn by one call at most', undefined, 30_000, 120_000, 120_000],
+    ['is not overdrawn by calls whose maximum does not fit', 128_000, 30_000, 100_000, 100_000],
+    ['is not overdrawn by long replies with no maximum', undefined, 30_000, 98_304, 100_000],
     ['is spent by short replies with no maximum', undefined, 4000, 96_000, 100_000],
   ]) {
     test(`in four processes, it ${title}`, async () => {
       const create = creator(uniqueName());
       let spent = 0;
-      const fetch = async () => {
+      const fetch = async (_, { body }) => {
+        const written = Math.min(output, JSON.parse(body).max_tokens ?? Infinity);
         // The others' calls reach the server meanwhile.
         for (let i = 0; i < 5; i++) await world.client.ping();
-        spent += output;
-        return reply(output);
+        spent += written;
+        return reply(written);
       };
       const all = Array.from({ length: 4 }, () => quotaOn(create, 100_000, fetch));
       const caller = async ({ quota }) => {
@@ -160,7 +162,7 @@ test('a call that is aborted while it waits leaves nothing held', async () => {
   const { quota, replies, limiter } = inMemory(50_000);
   quota.gate('mock').adjust('other', { output: 1_000_000 });
   const controller = new AbortController();
-  const init = { method: 'POST', body: '{"model":"mock"}', signal: controller.signal };
+  const init = { method: 'POST', body: '{"model":"mock","max_tokens":128000}', signal: controller.signal };
   const calls = [0, 1].map(() => quota.fetch({ key: 'acme' })('http://mock.invalid/v1/messages', init));
   await until(() => quota.gate('mock').stats().waiting === 1);
   controller.abort();

@@ -7,7 +7,7 @@ import { backlog, LOADS, tenants } from '../../build/bench/vendor/llm.js';
 import { MockVendor } from '../../build/bench/vendor/mock.js';
 import { until } from '../fetch/upstream.js';
 import { limiterOn, onEachServer, uniqueName } from '../redis/helpers.js';
-import { AMPLE, price, setUp } from './set-up.js';
+import { AMPLE, setUp } from './set-up.js';
 
 for (const load of LOADS.filter(({ maxTokens }) => maxTokens === 128_000)) {
   test(`${load.client}: with no limits given and a large max_tokens, the quota is used and not exceeded`, async () => {
@@ -102,7 +102,8 @@ test('a rejection pauses every tenant of that model, and no other model', async 
 
 test('a tenant whose money runs out in a backlog is refused, and holds up no other', async () => {
   const fetch = async () => Response.json({ usage: { input_tokens: 0, output_tokens: 100 } });
-  const { post } = setUp('anthropic', { fetch, budgetLimit: 300 });
+  const limiter = createLimiter({ limit: 300, window: '400d', algorithm: 'sliding-log' });
+  const { post } = setUp('anthropic', { fetch, members: { budget: { limiter, cost: ({ output }) => output } } });
   const replies = await Promise.all([...'aaaaab'].map((key) => post({ max_tokens: 100 }, { key })));
   const limitedBy = replies.map(({ headers }) => headers.get('rateshield-limited-by'));
   assert.deepEqual(limitedBy, [null, null, null, 'budget', 'budget', null]);
@@ -138,15 +139,15 @@ onEachServer('a quota', (world) => {
   test('two processes share the counts, the pauses and the budgets', async () => {
     const hashTag = uniqueName();
     const create = (options) => limiterOn(world.client, { ...options, window: '400d', hashTag });
-    let reply = () => Response.json({ usage: { input_tokens: 0, output_tokens: 700 } });
+    let reply = () => Response.json({ usage: { input_tokens: 0, output_tokens: 950 } });
     const [here, there] = [0, 1].map(() => {
-      const members = { budget: { limiter: create({ name: 'budget', limit: 1000 }), cost: price } };
+      const members = { budget: { limiter: create({ name: 'budget', limit: 1000 }), cost: ({ output }) => output } };
       return anthropic({ limits: AMPLE.anthropic, createLimiter: create, members, fetch: async () => reply() });
     });
-    const init = { method: 'POST', body: '{"model":"mock","max_tokens":400}' };
+    const init = { method: 'POST', body: '{"model":"mock","max_tokens":950}' };
     const post = (quota, key) => quota.fetch({ key })('http://mock.invalid/v1/messages', init);
     await post(here, 'acme');
-    await until(async () => (await there.gate('mock').peek('acme')).members.output.used === 700);
+    await until(async () => (await there.gate('mock').peek('acme')).members.output.used === 950);
     assert.equal((await post(there, 'acme')).headers.get('rateshield-limited-by'), 'budget');
     reply = () => new Response(null, { status: 429, headers: { 'retry-after': '3000' } });
     await post(here, 'globex');

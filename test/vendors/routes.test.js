@@ -20,6 +20,7 @@ const tokens = ({ input, output }) => input + output;
 const search = (type) => ({ type: 'web_search_call', action: { type } });
 const tools = [search('search'), search('open_page'), { type: 'file_search_call' }, { type: 'reasoning' }];
 const fees = ({ searches, toolCalls }) => 100 * searches + (toolCalls.file_search_call ?? 0);
+const inBatch = (model, max_tokens) => ({ custom_id: model, params: { model, max_tokens, messages: [] } });
 const drain = async (stream) => {
   for await (const _ of await stream);
 };
@@ -70,11 +71,34 @@ for (const [title, call, reply, cost, expected, vendor = openai] of [
     75,
   ],
   [
-    'a batch, by its estimate',
+    'a batch, by its route',
     ({ batches }) => batches.create({ endpoint: '', input_file_id: 'file', completion_window: '' }),
     json({ id: 'batch' }),
+    (used) => tokens(used) + (used.route === 'batches' ? 5000 : 0),
+    5000,
+  ],
+  [
+    "a batch of messages, by their maximums and their models' prices",
+    ({ messages }) => messages.batches.create({ requests: [inBatch('a', 9000), inBatch('dear', 20_000)] }),
+    json({ id: 'batch' }),
+    ({ model, output }) => 5 + { a: 1, dear: 2 }[model] * output,
+    49_005,
+    anthropic,
+  ],
+  [
+    'a response in the background, by its maximum',
+    ({ responses }) => responses.create({ model: 'a', background: true, max_output_tokens: 50_000 }),
+    json({ status: 'queued', usage: null }),
+    ({ output }) => output,
+    50_000,
+  ],
+  [
+    'a stream in the background that runs to its end, by its usage',
+    ({ responses }) =>
+      drain(responses.create({ model: 'a', background: true, stream: true, max_output_tokens: 50_000 })),
+    events({ type: 'response.completed', response: { usage } }),
     tokens,
-    1025,
+    4007,
   ],
   [
     'a batch of messages, by its request',
@@ -118,6 +142,44 @@ for (const [title, call, reply, cost, expected, vendor = openai] of [
     assert.equal(world.sent, 1);
   });
 }
+
+const background = { model: 'a', background: true, max_output_tokens: 100 };
+
+for (const [title, call, vendor = openai] of [
+  ['a batch in a file', ({ batches }) => batches.create({ input_file_id: 'file' })],
+  ['fine-tuning', ({ fineTuning }) => fineTuning.jobs.create({ model: 'a', training_file: 'file' })],
+  ['a run', ({ beta }) => beta.threads.createAndRun({ assistant_id: 'a' })],
+  ['an image that is not paid by the token', ({ images }) => images.generate({ model: 'dall-e-3', prompt: 'cat' })],
+  ['subtitles', ({ audio }) => audio.transcriptions.create({ model: 'a', file, response_format: 'srt' })],
+  ['work in the background with no maximum', ({ responses }) => responses.create({ model: 'a', background: true })],
+  [
+    'a search in the background',
+    ({ responses }) => responses.create({ ...background, tools: [{ type: 'web_search' }] }),
+  ],
+  ['a session', ({ beta }) => beta.sessions.create({ agent: 'a' }), anthropic],
+]) {
+  test(`a budget with no price for ${title} refuses it`, async () => {
+    const world = setUp(vendor, (used) => 5 + tokens(used), json({}));
+    await assert.rejects(call(world.client), (error) => {
+      assert.match(error.message, /give it a price by its route/);
+      return error.headers.get('rateshield-limited-by') === 'budget-unpriced';
+    });
+    assert.deepEqual([world.sent, world.limiter.peek('acme').used], [0, 0]);
+  });
+}
+
+test('a batch needs no price if no member is a budget', async () => {
+  const members = { tokens_per_minute: { limiter: createLimiter({ limit: 1e6, window: '1m' }), cost: tokens } };
+  const fetch = openai({ members, fetch: async () => Response.json({ id: 'batch' }), onError: () => {} }).fetch();
+  assert.equal(
+    (
+      await new OpenAI({ apiKey: 'dummy', baseURL: 'http://mock.invalid', fetch }).batches.create({
+        input_file_id: 'file',
+      })
+    ).id,
+    'batch',
+  );
+});
 
 test('a form that a proxy passes on as bytes is priced by its fields, and is sent whole', async () => {
   const world = setUp(openai, ({ model, request }) => (model === 'dear' ? 100 * request.n : 1), json({}));

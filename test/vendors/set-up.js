@@ -11,9 +11,9 @@ export const price = ({ input, cacheWrite, cacheRead, output }) =>
   (input + cacheWrite) * 1e8 + cacheRead * 1e4 + output;
 
 /** A quota on a clock that stands still. `used()` tells what each member of a model's gate has been charged. */
-export function setUp(vendor, { budgetLimit = 1e15, ...options } = {}) {
+export function setUp(vendor, options = {}) {
   const clock = manualClock();
-  const budget = createLimiter({ limit: budgetLimit, calendar: 'month', clock });
+  const budget = createLimiter({ limit: 1e15, calendar: 'month', clock });
   const errors = [];
   const quota = { openai, anthropic }[vendor]({
     createLimiter: (rate) => createLimiter({ ...rate, clock }),

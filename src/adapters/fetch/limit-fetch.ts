@@ -14,6 +14,7 @@ import { type FetchSettings, fetchSettings, type LimitFetchOptions } from './opt
 import { RemainingFollower } from './remaining.js';
 import { type Fetch, hidesText, type Input, ignore, isProbe, signalOf, textOf } from './request.js';
 import { Settlement } from './settlement.js';
+import { type Timer, timerOf } from './timer.js';
 import { hasBody, watchBody } from './watch-body.js';
 
 /** What the permits of all backends have in common. */
@@ -57,7 +58,7 @@ export function limitFetch(gate: PermitSource | AsyncPermitSource, options: Limi
   const upstream = new UpstreamGate(gate);
   const settings = fetchSettings(options, upstream, gate.maxKeyLength);
   const holdsSlot = upstream.rateNames.length < gate.policies.length;
-  const limited = new LimitedFetch(gate as unknown as AnySource, upstream, settings, holdsSlot);
+  const limited = new LimitedFetch(gate as unknown as AnySource, upstream, settings, holdsSlot, timerOf(gate));
   return (input, init) => limited.fetch(input, init);
 }
 
@@ -67,6 +68,7 @@ class LimitedFetch {
     private readonly gate: UpstreamGate,
     private readonly settings: FetchSettings,
     private readonly holdsSlot: boolean,
+    private readonly timer: Timer,
   ) {}
 
   async fetch(input: Input, init?: RequestInit): Promise<Response> {
@@ -207,7 +209,8 @@ class LimitedFetch {
     const settlement = rejected ? undefined : new Settlement(this.gate, this.settings, response);
     const end = this.ender(permit, settlement, following);
     const body = settlement?.body;
-    if (hasBody(response) && (this.holdsSlot || body !== undefined)) return watchBody(response, end, body?.write);
+    if (hasBody(response) && (this.holdsSlot || body !== undefined))
+      return watchBody(response, this.timer, end, body?.write);
     const ended = end();
     return isServerless ? ended.then(() => response) : response;
   }

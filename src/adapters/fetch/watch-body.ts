@@ -1,8 +1,10 @@
 // A stream tells only its reader that it has ended. So the body is read here and passed on through a second stream,
 // in a response that looks like the first.
 
+import { RateShieldError } from '../../core/errors.js';
 import { isServerless, requestsAreIsolated } from '../../core/host.js';
 import { ignore } from './request.js';
+import type { Timer } from './timer.js';
 
 /** How far a body is fetched ahead of its reader. */
 const READ_AHEAD_BYTES = 65_536;
@@ -10,6 +12,8 @@ const READ_AHEAD_BYTES = 65_536;
 const UNREAD_BYTES = 4 * 1024 * 1024;
 /** Each chunk counts as at least this much of that, since keeping one takes memory too. */
 const LEAST_CHUNK_BYTES = 64;
+/** A body is cancelled if nobody has asked for more of it between two looks that are this far apart. */
+const IDLE_MS = 300_000;
 
 type Reader = ReadableStreamDefaultReader<Uint8Array>;
 type Read = () => ReturnType<Reader['read']>;
@@ -23,17 +27,19 @@ function cancel(reader: Reader): void {
 
 /**
  * Shows `onChunk` each chunk as it passes. Calls `onEnd` once the body has arrived in full, failed, been cancelled, or
- * been garbage-collected unread. A serverless host may freeze once it has answered, so there the body ends after that call.
+ * been left unread. A serverless host may freeze once it has answered, so there the body ends after that call.
  */
 export function watchBody(
   response: Response,
+  timer: Timer,
   onEnd: () => Promise<void>,
   onChunk?: (chunk: Uint8Array) => void,
 ): Response {
   const reader: Reader = (response.body as ReadableStream<Uint8Array>).getReader();
   let shown: Promise<void> | undefined;
+  const readInTime = cancelWhenIdle(reader, timer);
   const read: Read = () => {
-    const next = reader.read();
+    const next = readInTime();
     shown = onChunk && next.then(({ value }) => value && onChunk(value), ignore);
     return next;
   };
@@ -44,6 +50,43 @@ export function watchBody(
   // Where requests are isolated, a body ends with its request, and the runtime may have no such registry.
   if (!requestsAreIsolated) abandoned ??= new FinalizationRegistry(cancel);
   abandoned?.register(body, reader);
+  return withBody(response, body);
+}
+
+/** Returns the reader's `read`, which fails once the body has been cancelled because nobody called it. */
+function cancelWhenIdle(reader: Reader, timer: Timer): Read {
+  let isReading = false;
+  let hasRead = true;
+  let isCancelled = false;
+  const look = (): void => {
+    isCancelled = !isReading && !hasRead;
+    hasRead = false;
+    if (isCancelled) cancel(reader);
+    else stop = timer(IDLE_MS, look);
+  };
+  let stop = timer(IDLE_MS, look);
+  const onClosed = (): void => stop();
+  reader.closed.then(onClosed, onClosed);
+  const onRead = (): void => {
+    isReading = false;
+    hasRead = true;
+  };
+  return () => {
+    if (isCancelled) return Promise.reject(idle());
+    isReading = true;
+    const next = reader.read();
+    next.then(onRead, ignore);
+    return next;
+  };
+}
+
+function idle(): Error {
+  const message = 'Nobody read this body for over five minutes, so it was cancelled to free what its request held.';
+  return new RateShieldError('RATESHIELD_DEADLINE', message);
+}
+
+/** A response that looks like `response`. */
+export function withBody(response: Response, body: ReadableStream<Uint8Array>): Response {
   // The constructor refuses some statuses that servers send.
   const status = response.status <= 599 ? response.status : 500;
   return copyProperties(new Response(body, { status, headers: response.headers }), response);

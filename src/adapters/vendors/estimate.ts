@@ -1,12 +1,14 @@
 // Guesses a call's tokens before it is sent, and improves on the guess with each reply.
 import type { Usage } from './dialect.js';
 
-const CHARS_PER_TOKEN = 4;
+const BYTES_PER_TOKEN = 4;
 /** An image, a sound or a file is not counted by the length of its encoding. This is about a large image. */
 const MEDIA_TOKENS = 1500;
 const FIRST_OUTPUT = 1024;
-/** Taken for a request that names no maximum output. */
-const LONGEST_OUTPUT = 128_000;
+/** About what a model writes in a second. */
+const TOKENS_PER_SECOND = 80;
+/** A model may take this long to start. */
+const START_MS = 2000;
 /** An average follows about this many of the latest replies. */
 const MEMORY = 30;
 const NOT_TEXT: ReadonlySet<string> = /* @__PURE__ */ new Set(['model', 'type', 'role', 'signature', 'audio']);
@@ -19,7 +21,7 @@ export function tokensIn(json: unknown): number {
   for (const open = [json]; open.length > 0; ) {
     const value = open.pop();
     if (typeof value === 'string') {
-      tokens += /^data:[\w.+-]+\/[\w.+-]+;base64,/.test(value) ? MEDIA_TOKENS : value.length / CHARS_PER_TOKEN;
+      tokens += /^data:[\w.+-]+\/[\w.+-]+;base64,/.test(value) ? MEDIA_TOKENS : bytesOf(value) / BYTES_PER_TOKEN;
     } else if (Array.isArray(value)) {
       for (const item of value) {
         if (typeof item === 'number') tokens++;
@@ -35,6 +37,11 @@ export function tokensIn(json: unknown): number {
   return tokens;
 }
 
+/** In UTF-8. */
+export function bytesOf(text: string): number {
+  return /[^\0-\x7f]/.test(text) ? new TextEncoder().encode(text).length : text.length;
+}
+
 function isEncoded(value: unknown): boolean {
   return typeof value === 'string' && /^[\w+/=-]{200}/.test(value);
 }
@@ -46,12 +53,6 @@ export interface Prompt extends Pick<Usage, 'model' | 'route' | 'request'> {
   readonly tokens: number;
   readonly maxOutput: number | undefined;
   readonly usesCache: boolean;
-}
-
-/** The longest reply, to an input with a token for each character, which is or is not written to the cache. */
-export function dearestUsages(usual: Usage, { tokens, maxOutput = LONGEST_OUTPUT }: Prompt): Usage[] {
-  const longest = { ...usual, input: 0, cacheRead: 0, output: maxOutput };
-  return ['input', 'cacheWrite'].map((kind) => ({ ...longest, [kind]: tokens * CHARS_PER_TOKEN }));
 }
 
 class Average {
@@ -80,9 +81,10 @@ export class Estimator {
     return { model, route, request, ...counts, toolCalls: {}, reported: {} };
   }
 
-  /** The output of a stream that told no count, from the tokens that it showed. */
-  outputOf({ maxOutput = Number.POSITIVE_INFINITY }: Prompt, streamed: number): number {
-    return Math.min(maxOutput, Math.ceil(streamed + Math.max(0, this.hidden.value)));
+  /** The output of a stream that told no count, from the tokens that it showed and the time before the first. */
+  outputOf({ maxOutput = Number.POSITIVE_INFINITY }: Prompt, streamed: number, silentMs: number): number {
+    const hidden = Math.max(0, this.hidden.value, ((silentMs - START_MS) / 1000) * TOKENS_PER_SECOND);
+    return Math.min(maxOutput, Math.ceil(streamed + hidden));
   }
 
   /** From a reply that ran to its end. `streamed` is the output that it showed, if it was a stream. */

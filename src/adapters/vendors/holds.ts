@@ -2,13 +2,12 @@
 //
 // A hold is a hit in a sliding log, so it lapses if its process dies. Its holder renews it by making a new hit and
 // refunding the old one.
-import type { Clock } from '../../core/clock.js';
 import { invalidOption, type RateShieldError } from '../../core/errors.js';
 import type { Key } from '../../core/types.js';
-import { startTimer } from '../../gate/async/real-time.js';
 import type { AsyncStore } from '../../gate/async/store.js';
 import type { Store } from '../../gate/store.js';
 import { UpstreamGate } from '../../limiter/upstream.js';
+import { type Timer, timerOf } from '../fetch/timer.js';
 import { MAX_LIMIT, type RateLimit, type VendorSettings } from './options.js';
 
 const LEASE_MS = 30_000;
@@ -24,7 +23,7 @@ export interface Hold {
   release(): Promise<void>;
 }
 
-interface Terms {
+export interface Terms {
   readonly priority: number;
   readonly maxWaitMs: number;
   readonly signal: AbortSignal | undefined;
@@ -36,7 +35,7 @@ const logs: WeakMap<Store, RateLimit> = /* @__PURE__ */ new WeakMap();
 /** The holds on the budget that is the member `name`. */
 export class Holds {
   private readonly log: RateLimit;
-  private readonly clock: Clock | undefined;
+  private readonly timer: Timer;
 
   constructor(
     private readonly settings: VendorSettings,
@@ -56,7 +55,7 @@ export class Holds {
     }
     logs.set(budget, this.log);
     const store = new UpstreamGate(this.log).storeOf(0);
-    this.clock = store.settings.clock;
+    this.timer = timerOf(this.log);
     // Otherwise the calls that end in an outage would keep their holds until those lapse.
     if (store.isAsync) (store as AsyncStore).refundsFallback = true;
   }
@@ -79,12 +78,12 @@ export class Holds {
     let isHeld = true;
     const refund = async (hit: typeof permit): Promise<void> => hit.settle(0);
     const renew = async (): Promise<void> => {
-      cancelRenewal = this.later(() => renew().catch(report));
+      cancelRenewal = this.timer(RENEW_MS, () => renew().catch(report));
       let spare = await log.wait(key, { cost: amount, priority: RENEWAL_PRIORITY, maxWaitMs: RENEW_MS });
       if (isHeld) [permit, spare] = [spare, permit];
       await refund(spare);
     };
-    let cancelRenewal = this.later(() => renew().catch(report));
+    let cancelRenewal = this.timer(RENEW_MS, () => renew().catch(report));
     return {
       // A store that has failed may allow a hold without counting it.
       others: Math.max(0, room - permit.remaining - amount),
@@ -94,10 +93,5 @@ export class Holds {
         return refund(permit).catch(report);
       },
     };
-  }
-
-  /** Returns a function that cancels. */
-  private later(renew: () => void): () => void {
-    return this.clock?.schedule?.(RENEW_MS, renew) ?? startTimer(renew, RENEW_MS);
   }
 }

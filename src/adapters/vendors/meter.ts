@@ -8,6 +8,8 @@ export class Meter {
   private counts: Counts = {};
   /** The output that has been seen, which stands in for the count of a stream of text that never tells one. */
   streamed: number | undefined;
+  private shown: number = 0;
+  private deltas: number = 0;
 
   constructor(
     private readonly dialect: Dialect,
@@ -33,7 +35,13 @@ export class Meter {
     return this.body !== undefined && this.streamed === undefined;
   }
 
-  /** After `end`: the usage of other models that worked on the call. */
+  /** Grows with what the reply has shown or told so far. */
+  get progress(): number {
+    const { input = 0, cacheRead = 0, cacheWrite = 0 } = this.counts;
+    return (this.streamed ?? 0) + input + cacheRead + cacheWrite;
+  }
+
+  /** The usage of other models that worked on the call. */
   get others(): Usage[] {
     const { extras = [] } = this.counts;
     return extras.flatMap((extra) =>
@@ -41,9 +49,8 @@ export class Meter {
     );
   }
 
-  /** What the vendor has not told is estimated. */
-  end(outputOf: (streamed: number) => number): Usage {
-    this.body?.end();
+  /** So far. What the vendor has not told is estimated. */
+  usage(outputOf: (streamed: number) => number): Usage {
     const { estimate, streamed } = this;
     const { extras = [], ...counts } = this.counts;
     const output = counts.output ?? (streamed === undefined ? estimate.output : outputOf(streamed));
@@ -57,7 +64,12 @@ export class Meter {
 
   private read(value: unknown): void {
     const data = objectOf(value);
-    if (this.streamed !== undefined) this.streamed += tokensIn(this.dialect.delta(data));
+    const tokens = this.streamed === undefined ? 0 : tokensIn(this.dialect.delta(data));
+    if (tokens > 0) {
+      this.shown += tokens;
+      // Each piece of output has at least one token, however short it is.
+      this.streamed = Math.max(this.shown, ++this.deltas);
+    }
     const counts = told(this.dialect.counts(data, this.counts));
     const reported = { ...this.counts.reported, ...told(counts.reported ?? {}) };
     this.counts = { ...this.counts, ...counts, reported };

@@ -11,6 +11,7 @@ import { parseNumber, retryAfterMs } from '../fetch/headers.js';
 import { Line, type Turn } from '../fetch/line.js';
 import type { FollowSettings } from '../fetch/remaining.js';
 import type { Fetch } from '../fetch/request.js';
+import { type Timer, timerOf } from '../fetch/timer.js';
 import { spent } from './budget.js';
 import { NOTHING, type Usage } from './dialect.js';
 import type { Estimator, Prompt } from './estimate.js';
@@ -29,6 +30,7 @@ export class Model {
   readonly send: Fetch;
   readonly backoff: Backoff = new Backoff();
   readonly follow: FollowSettings;
+  readonly timer: Timer;
   /** Its key in the vendor's limiters. */
   private readonly name: string;
   private readonly ceilings: Readonly<Record<string, number>>;
@@ -53,6 +55,7 @@ export class Model {
     this.isKnown = Object.values(this.limits).every(Number.isFinite);
     this.gate = combineMembers(settings, this.name).with(viewOf(this.limits));
     this.upstream = new UpstreamGate(this.gate);
+    this.timer = timerOf(this.gate);
     this.line = new Line(this.upstream, this.gate);
     const remaining = Object.keys(limiters).map((limit) => ({
       member: this.upstream.indexOf(limit),
@@ -75,6 +78,11 @@ export class Model {
       this.blindShare -= share;
       this.line.serve(() => this.hasRoom());
     };
+  }
+
+  /** The longest maximum output that the vendor's limits could ever let through. */
+  get longestMaximum(): number {
+    return Math.floor((this.limits.tokens ?? Number.POSITIVE_INFINITY) * (1 - this.settings.dialect.headroom));
   }
 
   msLeft({ deadline }: Turn): number {

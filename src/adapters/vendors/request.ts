@@ -28,7 +28,7 @@ export function routeOf({ textRoutes, otherRoutes }: Dialect, input: Input, init
 /** The prompt, and the arguments with which the request can still be sent. */
 export async function readRequest(
   dialect: Dialect,
-  { name: route, isText }: Route,
+  route: Route,
   input: Input,
   init?: RequestInit,
 ): Promise<{ prompt: Prompt; args: Parameters<Fetch> }> {
@@ -38,16 +38,33 @@ export async function readRequest(
   const text = copy === undefined ? String(body) : await textOf(copy);
   if (text === undefined) throw invalid('RATESHIELD_INVALID_ARGUMENT', 'body', copy, 'It is over 64 MiB.');
   const request = isForm(body) ? textFields(body) : text.startsWith('--') ? formFields(text) : parse(text);
-  const prompt = {
+  const prompt = { ...promptOf(dialect, route, request), usesCache: text.includes('"cache_control"') };
+  return { prompt, args: copy === undefined ? [input, init] : [copy] };
+}
+
+export function promptOf(dialect: Dialect, { name: route, isText }: Route, request: Json): Prompt {
+  // A batch goes by the model of its first request.
+  const { model } = dialect.parts(request, route)[0] ?? request;
+  return {
     route,
     isText,
     request,
-    model: typeof request.model === 'string' ? request.model : '',
+    model: typeof model === 'string' ? model : '',
     tokens: Math.ceil(tokensIn(request)),
-    maxOutput: route === 'embeddings' ? 0 : dialect.maxOutput(request),
-    usesCache: text.includes('"cache_control"'),
+    maxOutput: dialect.maxOutput(request, route),
+    usesCache: false,
   };
-  return { prompt, args: copy === undefined ? [input, init] : [copy] };
+}
+
+/** The arguments of `fetch` with another body. */
+export function withJson([input, init]: Parameters<Fetch>, json: Json): Parameters<Fetch> {
+  const headers = headersOf(input, init);
+  headers.delete('content-length');
+  return [input, { ...init, headers, body: JSON.stringify(json) }];
+}
+
+function headersOf(input: Input, init?: RequestInit): Headers {
+  return new Headers(init?.headers ?? (input as Partial<Request>).headers);
 }
 
 /** A body that is not JSON is sent all the same, since the vendor's answer tells best what is wrong with it. */
@@ -79,7 +96,7 @@ function formFields(text: string): Json {
 /** A `fetch` that puts `apiKey` in place of the client's own. */
 export function withApiKey({ authorize }: Dialect, send: Fetch, apiKey: string): Fetch {
   return (input, init) => {
-    const headers = new Headers(init?.headers ?? (input as Partial<Request>).headers);
+    const headers = headersOf(input, init);
     authorize(headers, apiKey);
     return send(input, { ...init, headers });
   };
