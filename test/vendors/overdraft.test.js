@@ -221,14 +221,16 @@ test('a caller that aborts a whole reply is let go at once, and pays what the ve
 });
 
 test('a stream whose input only its end tells is read to that end, though its caller aborts', async () => {
-  const [stream, controller] = [openStream(), new AbortController()];
-  const { post, used } = setUp(openai, 1e7, stream.reply, money);
-  const response = await post('responses', { previous_response_id: 'a', stream: true }, controller.signal);
-  controller.abort();
-  await assert.rejects(response.text(), { name: 'AbortError' });
-  stream.write({ type: 'response.completed', response: told(200_000, 10) });
-  stream.close();
-  await until(() => used() === 600_150);
+  for (const request of [{ previous_response_id: 'a' }, { text: { ['word'.repeat(500)]: 1 } }]) {
+    const [stream, controller] = [openStream(), new AbortController()];
+    const { post, used } = setUp(openai, 1e7, stream.reply, money);
+    const response = await post('responses', { ...request, stream: true }, controller.signal);
+    controller.abort();
+    await assert.rejects(response.text(), { name: 'AbortError' });
+    stream.write({ type: 'response.completed', response: told(200_000, 10) });
+    stream.close();
+    await until(() => used() === 600_150);
+  }
 });
 
 test('a stream that is aborted pays for the time in which the model only reasoned', async () => {

@@ -5,8 +5,9 @@ import type { Prompt } from './estimate.js';
 import { withJson } from './request.js';
 import { WorstCase } from './worst-case.js';
 
-/** A request with more bytes than this, beyond twice what its estimate allows for, has text that the estimate missed. */
-const MAX_UNCOUNTED_BYTES = 16_384;
+/** A request that is longer than these allow for has much text that its estimate missed, such as the keys of a schema. */
+const MAX_BYTES_PER_TOKEN = 8;
+const FRAME_BYTES = 256;
 
 export class Order {
   worst: WorstCase;
@@ -27,10 +28,10 @@ export class Order {
 
   /** Whether the call goes on if its caller hangs up, because only its end tells roughly what the vendor bills. */
   get runsToEnd(): boolean {
-    const { reach, hidesInput, input, prompt } = this.worst;
+    const { reach, hidesInput, bytes, prompt } = this.worst;
     if (!reach.tellsUsage) return false;
     if (!prompt.isText || prompt.request.stream !== true || reach.runsTools) return true;
-    return !this.dialect.tellsInputFirst && (hidesInput || input > 8 * prompt.tokens + MAX_UNCOUNTED_BYTES);
+    return !this.dialect.tellsInputFirst && (hidesInput || bytes > MAX_BYTES_PER_TOKEN * prompt.tokens + FRAME_BYTES);
   }
 
   /** Sets the maximum for each reply. */

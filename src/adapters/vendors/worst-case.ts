@@ -15,6 +15,8 @@ const STORED = /^(item_reference|reasoning|compaction|container_upload)$/;
 
 export class WorstCase {
   readonly reach: Reach;
+  /** Of the request, without the encodings of its media. */
+  readonly bytes: number;
   /** A token for each byte, which no tokenizer exceeds. */
   readonly input: number;
   /** Of each reply. */
@@ -28,6 +30,7 @@ export class WorstCase {
   ) {
     const { request, route, tokens, maxOutput, isText } = prompt;
     const { bytes, isPartial } = measure(request);
+    this.bytes = bytes;
     this.reach = dialect.reach(request, route);
     this.input = Math.max(tokens, bytes + (request.tools || request.functions ? TOOL_PROMPT_TOKENS : 0));
     this.output = maxOutput === undefined ? LONGEST_OUTPUT : Math.ceil(maxOutput / this.reach.replies);
