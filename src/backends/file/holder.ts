@@ -29,6 +29,8 @@ export const enum LockByte {
   Ids = Slots + (1 << 10),
   /** One for each page of the address space. */
   Mappings = 2 ** 31,
+  /** One for each rate that options can have. */
+  Rates = 2 ** 47,
 }
 
 /** A holder's slot, and above it the slot's generation. Never 0, and below 2^30. */

@@ -39,6 +39,7 @@ export class FileInFlightStore extends InFlightStore {
   override readonly scope: 'machine' = 'machine';
   override readonly id: string;
   override readonly policy: { readonly info: PolicyInfo };
+  onRateChange: (() => void) | undefined = undefined;
   private readonly body: InFlightBody;
   private readonly locks: FileLocks;
   private keyAt: Offset = 0;
@@ -54,9 +55,13 @@ export class FileInFlightStore extends InFlightStore {
     this.body = body;
     this.locks = new FileLocks(body.lock, holder);
     let info = inFlightInfo(settings.name, body.limit[0]);
+    const refresh = (): void => {
+      info = inFlightInfo(settings.name, body.limit[0]);
+      this.onRateChange?.();
+    };
     this.policy = {
       get info(): PolicyInfo {
-        if (info.limit !== body.limit[0]) info = inFlightInfo(settings.name, body.limit[0]);
+        if (info.limit !== body.limit[0]) refresh();
         return info;
       },
     };

@@ -8,6 +8,7 @@ import { isMainThread } from 'node:worker_threads';
 import { invalidOption, RateShieldError, show } from '../../core/errors.js';
 import { randomSecret } from '../../table/fingerprint.js';
 import { keepMapped, unmapAbandoned } from './abandoned.js';
+import { type Deployable, Deployment, type FollowsRate } from './deployment.js';
 import { accessError, damagedFile, errnoOf, invalidFile, mismatch, olderVersionInUse } from './errors.js';
 import {
   digest,
@@ -43,12 +44,10 @@ export interface OldFile<Sizes extends Values, Body> extends MappedFile<Sizes, B
 }
 
 /** What a limiter's file and an in-flight limit's do differently. */
-export interface Content<Sizes extends Values, Body, Store> {
+export interface Content<Sizes extends Values, Body, Store> extends Deployable<Store> {
   readonly fixed: Values;
   /** The sizes to have, given those of the file that is there. */
   sizes(stored: Sizes | undefined): Sizes;
-  /** The rate in the options, as text. */
-  readonly rate: string;
   layOut(config: Omit<FileConfig<Sizes>, 'bytes'>, regions: Regions): Body;
   /** Throws if a file that nobody has open is damaged. */
   check(file: MappedFile<Sizes, Body>): void;
@@ -59,13 +58,9 @@ export interface Content<Sizes extends Values, Body, Store> {
   /** Clears away what earlier holders have left in a sound file that nobody has open. It can be cut short and run again. */
   recover(file: MappedFile<Sizes, Body>): void;
   join(file: MappedFile<Sizes, Body>, holder: Holder): Store;
-  /** The rate in force, in the form of `rate`. */
-  rateOf(store: Store): string;
-  /** Puts the rate in the options in force with its last write, or throws and changes nothing. */
-  deploy(store: Store): void;
 }
 
-export function openFile<Sizes extends Values, Body, Store>(
+export function openFile<Sizes extends Values, Body, Store extends FollowsRate>(
   path: unknown,
   content: Content<Sizes, Body, Store>,
 ): Store {
@@ -83,7 +78,7 @@ export function openFile<Sizes extends Values, Body, Store>(
 /** Any view of a mapping keeps its buffer alive, so once the buffer is collected, nothing can use the file. */
 let collected: FinalizationRegistry<() => void> | undefined;
 
-class Opening<Sizes extends Values, Body, Store> {
+class Opening<Sizes extends Values, Body, Store extends FollowsRate> {
   /** What to close and unmap at the end. The store's own descriptor and mapping are taken out. */
   private readonly descriptors: Set<number> = new Set();
   private readonly mappings: Set<Mapping> = new Set();
@@ -238,27 +233,14 @@ class Opening<Sizes extends Values, Body, Store> {
     if (isAlone) content.recover(file);
     const store = content.join(file, new Holder(fd, path, file.slots));
     this.releaseUnused(fd, mapping);
-    this.deploy(file.state, store);
+    // It is the last step, so that an opening which fails or is killed leaves the rate alone.
+    new Deployment(fd, file.state, content, store).deploy();
     system().unlock(fd, LockByte.Opening);
     this.descriptors.delete(fd);
     this.mappings.delete(mapping);
     collected ??= new FinalizationRegistry((release) => release());
     collected.register(mapping.buffer, releaser(fd, mapping.address, config.bytes));
     return store;
-  }
-
-  /** An opening's last step, so that one which fails or is killed leaves the rate alone. */
-  private deploy(state: Float64Array, store: Store): void {
-    const { content } = this;
-    if (state[StateCell.Deploying] === digest(content.rateOf(store)))
-      state[StateCell.Deployed] = state[StateCell.Deploying];
-    const wanted = digest(content.rate);
-    if (state[StateCell.Deployed] !== wanted) {
-      state[StateCell.Deploying] = wanted;
-      content.deploy(store);
-      state[StateCell.Deployed] = wanted;
-    }
-    state[StateCell.Deploying] = 0;
   }
 
   private checkMarkers(file: MappedFile<Sizes, Body>): void {

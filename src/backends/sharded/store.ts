@@ -33,6 +33,8 @@ export abstract class ShardedStore extends TableStore {
   readonly policy: TablePolicy;
   readonly fastPath: undefined = undefined;
   readonly undo: UndoRecords;
+  /** Called when a call finds that another store has changed the rate. */
+  onRateChange: (() => void) | undefined = undefined;
   private readonly cache: ShardKeyCache;
   private readonly shards: readonly Shard[];
   private readonly allowed: AllowedCounter;
@@ -390,7 +392,12 @@ export abstract class ShardedStore extends TableStore {
   }
 
   private refreshRate(): void {
-    if (this.sharedRate.revision !== this.revision) this.adoptRate(this.sharedRate.read());
+    if (this.sharedRate.revision !== this.revision) this.readRate();
+  }
+
+  private readRate(): void {
+    this.adoptRate(this.sharedRate.read());
+    this.onRateChange?.();
   }
 
   private adoptRate({ revision, settings, metered, rate }: RateRevision): void {

@@ -1,0 +1,97 @@
+// Decides whose options give a file its rate: those of the last opening, for as long as any opening has them. So a
+// deploy that fails, or an old process that restarts in the middle of one, does not leave its rate behind.
+
+import { digest, StateCell } from './format.js';
+import { LockByte } from './holder.js';
+import { lockWaits } from './locks.js';
+import { system } from './system.js';
+
+const CHECK_INTERVAL_MS = 1000;
+
+export interface Deployable<Store> {
+  /** The rate in the options, as text. */
+  readonly rate: string;
+  /** The rate in force, in the form of `rate`. */
+  rateOf(store: Store): string;
+  /** Puts the rate in the options in force with its last write, or throws and changes nothing. */
+  deploy(store: Store): void;
+}
+
+export interface FollowsRate {
+  /** Called when a call finds that the rate has changed. */
+  onRateChange: (() => void) | undefined;
+}
+
+/** One opening's claim on the rate. */
+export class Deployment<Store extends FollowsRate> {
+  private readonly wanted: number;
+  private isWatching: boolean = false;
+
+  constructor(
+    private readonly fd: number,
+    private readonly state: Float64Array,
+    private readonly content: Deployable<Store>,
+    private readonly store: Store,
+  ) {
+    this.wanted = digest(content.rate);
+    system().share(fd, lockByteOf(this.wanted));
+    store.onRateChange = () => this.watch();
+  }
+
+  /** The caller holds `LockByte.Opening`. */
+  deploy(): void {
+    const { state, content, store, wanted } = this;
+    if (state[StateCell.Deploying] === digest(content.rateOf(store)))
+      state[StateCell.Deployed] = state[StateCell.Deploying];
+    if (state[StateCell.Deployed] !== wanted) {
+      state[StateCell.Deploying] = wanted;
+      content.deploy(store);
+      state[StateCell.Deployed] = wanted;
+    }
+    state[StateCell.Deploying] = 0;
+  }
+
+  private get isInForce(): boolean {
+    return this.state[StateCell.Deployed] === this.wanted && this.state[StateCell.Deploying] === 0;
+  }
+
+  /** Whether another opening has the options of the last deploy. */
+  private get hasRival(): boolean {
+    const deployed = this.state[StateCell.Deploying] || this.state[StateCell.Deployed];
+    return deployed !== this.wanted && system().isLocked(this.fd, lockByteOf(deployed), 1);
+  }
+
+  private watch(): void {
+    if (this.isWatching || this.isInForce) return;
+    this.isWatching = true;
+    // The timer must not keep a limiter that the program has dropped.
+    const reference = new WeakRef(this);
+    setTimeout(() => reference.deref()?.check(), CHECK_INTERVAL_MS).unref();
+  }
+
+  private check(): void {
+    const { mayBlock } = lockWaits;
+    lockWaits.mayBlock = false;
+    try {
+      if (!this.isInForce && !this.hasRival) this.takeOver();
+    } catch {
+      // A lock is busy, or the user's clock has thrown. The next check tries again.
+    }
+    lockWaits.mayBlock = mayBlock;
+    this.isWatching = false;
+    this.watch();
+  }
+
+  private takeOver(): void {
+    if (!system().tryLock(this.fd, LockByte.Opening)) return;
+    try {
+      if (!this.hasRival) this.deploy();
+    } finally {
+      system().unlock(this.fd, LockByte.Opening);
+    }
+  }
+}
+
+function lockByteOf(rateDigest: number): number {
+  return LockByte.Rates + (rateDigest % LockByte.Rates);
+}
