@@ -151,10 +151,7 @@ for (const algorithm of ALGORITHMS) {
         for (const [index, seen] of readings(parts).entries()) {
           const like = (one) => one.remaining === seen.remaining && one.resetAfterMs === seen.resetAfterMs;
           const ends = [before[index], after[index]];
-          // A log may count a hit of the key in hand twice.
-          const mayOvercount = algorithm === 'sliding-log' && ends[0].remaining !== ends[1].remaining;
-          const safe = mayOvercount && seen.remaining <= Math.max(ends[0].remaining, ends[1].remaining);
-          assert.ok(ends.some(like) || safe, `step ${steps}, ${KEYS[index]}: ${JSON.stringify([seen, ...ends])}`);
+          assert.ok(ends.some(like), `step ${steps}, ${KEYS[index]}: ${JSON.stringify([seen, ...ends])}`);
         }
         assertWhole(parts);
         steps++;

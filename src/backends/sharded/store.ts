@@ -169,6 +169,11 @@ export abstract class ShardedStore extends TableStore {
   override end(): void {
     if (this.isUndoable === true) this.undo.discard(this.shard);
     this.isUndoable = this.undoesAll;
+    this.leaveShard();
+  }
+
+  /** Apart from `end`, so that V8 inlines all that it calls. */
+  private leaveShard(): void {
     try {
       super.end();
       if (!this.keepsSparePlace()) this.releaseQuota();
