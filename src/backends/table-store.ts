@@ -52,7 +52,7 @@ export abstract class TableStore implements RateStore {
   protected readonly clock: CachedClock;
   // Settings objects come in many shapes, which V8 is slow to read from. These two are needed on every call.
   protected readonly screensKeys: boolean;
-  protected readonly deniesWhenFull: boolean;
+  protected deniesWhenFull: boolean;
   // Set by `begin`: the key's table, its record or 0, and whether `knownKey` refused it.
   table!: LimiterTable;
   protected at: Offset = 0;
@@ -223,12 +223,17 @@ export abstract class TableStore implements RateStore {
     const { policy, key, cost } = receipt;
     this.begin(policy, key, receipt.status, actual > cost ? 1 : 0, false);
     try {
-      receipt.close(this.table, this.at, cost - actual);
-      if (actual > cost) this.chargeExtra(policy, key, actual - cost);
+      this.settleBegun(receipt, actual);
     } finally {
       this.end();
     }
     if (actual < cost) this.reservations.freed(key);
+  }
+
+  /** What `settle` does between `begin` and `end`. */
+  settleBegun(receipt: TableReceipt, actual: number): void {
+    receipt.close(this.table, this.at, receipt.cost - actual);
+    if (actual > receipt.cost) this.chargeExtra(receipt.policy, receipt.key, actual - receipt.cost);
   }
 
   /** With no block to lift, one unknown key's reset leaves the usage of the whole pool alone. */

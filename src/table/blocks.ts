@@ -3,7 +3,7 @@
 //
 // A shared table also keeps waiters' reservations here (see gate/store.ts), each under a variant of its key's fingerprint.
 
-import type { Allocator, Offset } from '../algorithms/cells.js';
+import { type Allocator, type Offset, PRIVATE_ALLOCATOR } from '../algorithms/cells.js';
 import { LogPool } from '../algorithms/log-pool.js';
 import { TableCount } from '../core/stats.js';
 import type { BlockedKey, Key } from '../core/types.js';
@@ -198,6 +198,12 @@ export class BlockTable extends HashTable {
       cells[at] -= by;
       this.expiry.include(cells, at);
     }
+  }
+
+  /** For a private table that holds no more than `maxBlocks`. */
+  resize(maxBlocks: number): void {
+    this.maxKeys = maxBlocks;
+    this.keys.maxKeys = Math.max(this.keys.size, partsFor(maxBlocks, PRIVATE_ALLOCATOR));
   }
 
   override shrink(): void {

@@ -64,8 +64,9 @@ const LARGEST_COPY = 16_384;
 
 export class HashTable implements AlgorithmState {
   /** The cells in a record, with its header. It is also the offset of the first record. */
-  readonly stride: Offset;
-  readonly maxKeys: number;
+  stride: Offset;
+  /** That of a private table may be changed, to no less than `size`. */
+  maxKeys: number;
   readonly fingerprint: KeyFingerprint;
   readonly pool: LogPool;
   now: number = Number.NaN;
@@ -319,6 +320,21 @@ export class HashTable implements AlgorithmState {
     this.words.set(asWords(cells));
     this.heads.set(heads);
     this.expiry.copy(expiry);
+  }
+
+  /** Adds a cell to each record of a private table, and returns its place in them. Every offset changes. */
+  protected addCell(): number {
+    const { words, stride } = this;
+    const records = this.lastOffset / stride;
+    this.stride++;
+    this.allocate(this.capacity);
+    for (let record = 1; record <= records; record++) {
+      const start = 2 * record * stride + Word.W0;
+      for (let word = start; word < start + 2 * stride; word++) this.words[word + 2 * record] = words[word];
+    }
+    this.meta[Meta.LastOffset] = records * this.stride;
+    this.rebuild();
+    return stride - HEADER_CELLS;
   }
 
   private allocate(capacity: number): void {

@@ -6,9 +6,10 @@ import type { LimiterSettings } from '../core/options.js';
 import { addDenials, type Stats, TableCount } from '../core/stats.js';
 import type { Key } from '../core/types.js';
 import { BlockTable } from './blocks.js';
-import { summarize } from './evict.js';
+import { copyBounds, placesAfter } from './copy-bounds.js';
+import { evict, summarize } from './evict.js';
 import { bound, EvictedUsage } from './evicted-usage.js';
-import { reclaimAll } from './expiry.js';
+import { reclaimAll, reclaimSome } from './expiry.js';
 import type { KeyFingerprint } from './fingerprint.js';
 import { HashTable, Mark, TableFlag, Word } from './hash-table.js';
 import type { KeyCache } from './key-cache.js';
@@ -23,9 +24,11 @@ const MAX_GRACE = 1_000_000;
 /** A calendar's key keeps its schedule for up to this many periods after its last. */
 const SCHEDULE_PERIODS = 1.5;
 
+/** What a private table can change while it is in use. */
+export type TableSizes = Pick<LimiterSettings, 'maxKeys' | 'maxBlocks' | 'whenFull'>;
+
 /** What sizes and shapes a table. */
-export interface TableLayout
-  extends Pick<LimiterSettings, 'maxKeys' | 'maxKeyLength' | 'maxHits' | 'maxBlocks' | 'whenFull' | 'countPerKey'> {
+export interface TableLayout extends TableSizes, Pick<LimiterSettings, 'maxKeyLength' | 'maxHits' | 'countPerKey'> {
   /** For a shard, whose `maxKeys` includes slack: its even share of the limiter's keys, and how many shards there are. */
   readonly meanKeys?: number;
   readonly shards?: number;
@@ -44,18 +47,19 @@ export class LimiterTable extends HashTable {
   blocks: BlockTable | undefined = undefined;
   readonly labels: KeyLabels | undefined;
   /** Under `evict-lightest` only. */
-  readonly evicted: EvictedUsage | undefined;
+  evicted: EvictedUsage | undefined;
   /** The limiter's own rate, which `setRate` must have given. */
   rate!: CompiledRate;
   grace: number = Number.NaN;
   /** Offsets within a record, or 0 where the option is off: the last use, and the allowed and denied counts. */
-  readonly lastUseCell: number;
+  lastUseCell: number;
   readonly countsCell: number;
   /** Whether `touch` has anything to do. */
-  readonly tracksKeys: boolean;
+  tracksKeys: boolean;
   cache: KeyCache | undefined = undefined;
   /** Changes whenever a record is removed, so that a remembered offset can be trusted until then. */
   removals: number = 0;
+  private maxBlocks: number;
   private readonly createBlocks: () => BlockTable;
   /** Filled by `rateOfBucket`, so that it allocates nothing. */
   private bucketRate: (CompiledRate & { limit: number; window: number; capacity: number }) | undefined = undefined;
@@ -86,7 +90,8 @@ export class LimiterTable extends HashTable {
     this.countsCell = layout.countPerKey ? countsCell : 0;
     this.tracksKeys = cells > lastUseCell;
     this.keyLimits = new KeyLimits(this, allocator);
-    this.createBlocks = () => new BlockTable(this, layout.maxBlocks, allocator, newParts);
+    this.maxBlocks = layout.maxBlocks;
+    this.createBlocks = () => new BlockTable(this, this.maxBlocks, allocator, newParts);
     if (allocator.fixed) this.blocks = this.createBlocks();
     if (allocator.fixed && algorithmId === AlgorithmId.TokenBucket) this.keyLimits.reserve();
   }
@@ -223,6 +228,46 @@ export class LimiterTable extends HashTable {
     this.labels?.shrink();
     this.evicted?.shrink();
     this.counts[TableCount.SharedPlace] = 0;
+  }
+
+  /** For a private table that has been pruned, and holds no more than `maxBlocks`. Keys that do not fit are evicted. */
+  resize({ maxKeys, maxBlocks, whenFull }: TableSizes): void {
+    if (whenFull !== 'evict-lightest') this.evicted = undefined;
+    else if (this.evicted === undefined || maxKeys !== this.maxKeys) this.resizeBounds(maxKeys);
+    if (whenFull === 'evict-lru' && this.lastUseCell === 0) this.addLastUse();
+    while (this.size > maxKeys) if (!reclaimSome(this)) evict(this);
+    this.maxKeys = maxKeys;
+    this.maxBlocks = maxBlocks;
+    this.blocks?.resize(maxBlocks);
+  }
+
+  private resizeBounds(maxKeys: number): void {
+    const old = this.evicted?.isInUse ? this.evicted : undefined;
+    // `copyBlock` needs the memory to be reserved at once.
+    const allocator = { ...PRIVATE_ALLOCATOR, fixed: old !== undefined };
+    this.evicted = new EvictedUsage(
+      this,
+      this.algorithmId,
+      old === undefined ? maxKeys : placesAfter(old, maxKeys),
+      1,
+      allocator,
+    );
+    if (old !== undefined) copyBounds(old, 0, 1, [this.evicted]);
+  }
+
+  private addLastUse(): void {
+    const { stride, keyLimits } = this;
+    const limits = keyLimits.limits.slice();
+    this.cache?.clear();
+    this.lastUseCell = this.addCell();
+    this.tracksKeys = true;
+    this.counts[TableCount.Cursor] = 0;
+    this.counts[TableCount.SharedPlace] = 0;
+    keyLimits.resize();
+    for (let record = 1; limits.length > 0 && record <= this.capacity; record++) {
+      keyLimits.limits[(record * this.stride) >> 2] = limits[(record * stride) >> 2];
+    }
+    this.forgetOffsets();
   }
 
   /** Before the keys are converted to a new rate. It can be cut short and run again. */

@@ -85,7 +85,6 @@ export class RefundIndex {
   private entryWords: Int32Array = asWords(NONE);
   points: Float64Array;
   private pointWords: Int32Array;
-  private readonly maxCells: number;
   private readonly maxDepth: number;
   private readonly isBucket: boolean;
   private readonly isSliding: boolean;
@@ -98,13 +97,10 @@ export class RefundIndex {
     algorithmId: AlgorithmId,
     private readonly allocator: Allocator,
   ) {
-    const { maxKeys } = table;
     this.isBucket = algorithmId === AlgorithmId.TokenBucket;
     this.isSliding = algorithmId === AlgorithmId.SlidingWindow;
     this.comparesLows = this.isSliding || algorithmId === AlgorithmId.SlidingLog;
     this.maxDepth = this.isSliding ? Depth.MostSliding : Depth.Most;
-    const points = Math.min(this.maxDepth * maxKeys, allocator.fixed ? 1024 + (maxKeys >> 4) : 65_536 + maxKeys);
-    this.maxCells = Meta.Cells + points * Point.Cells;
     if (allocator.fixed) this.reserve();
     this.points = allocator.allocate(allocator.fixed ? this.maxCells : Meta.Cells);
     this.pointWords = asWords(this.points);
@@ -364,6 +360,13 @@ export class RefundIndex {
     this.entries = NONE;
     this.entryWords = asWords(NONE);
     this.setPoints(this.points.slice(0, Meta.Cells).fill(0, Meta.KeysWithPermits));
+  }
+
+  /** The size of the pool follows the table's `maxKeys`, which a reload may change. */
+  private get maxCells(): number {
+    const { maxKeys } = this.table;
+    const points = Math.min(this.maxDepth * maxKeys, this.allocator.fixed ? 1024 + (maxKeys >> 4) : 65_536 + maxKeys);
+    return Meta.Cells + points * Point.Cells;
   }
 
   private entry(at: Offset): number {

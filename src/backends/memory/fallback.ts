@@ -192,6 +192,11 @@ export class FallbackInFlightStore extends InFlightStore {
     this.heldElsewhere = (this.own.get(key) ?? 0) + this.others.usedBy(key);
   }
 
+  override resize({ maxKeys }: { readonly maxKeys: number }): void {
+    super.resize({ maxKeys });
+    this.others.resize({ ...this.others.settings, maxKeys });
+  }
+
   countOwn(key: Key, change: 1 | -1): void {
     const count = (this.own.get(key) ?? 0) + change;
     if (count === 0) this.own.delete(key);

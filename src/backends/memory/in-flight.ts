@@ -57,7 +57,7 @@ export class InFlightStore implements SyncStore {
   readonly policy: { info: PolicyInfo };
   /** Slots of the present key that are held outside this table. A subclass sets it in `begin`. */
   protected heldElsewhere: number = 0;
-  private readonly table: HashTable;
+  readonly table: HashTable;
   private readonly counters: Counters = new Counters();
   private held: number = 0;
   private at: Offset = 0;
@@ -82,6 +82,12 @@ export class InFlightStore implements SyncStore {
     checkOptionNames(changes, ['limit'], 'update');
     this.policy.info = inFlightInfo(this.settings.name, limitOption(changes.limit));
     this.reservations.limitChanged();
+  }
+
+  /** For the service's reloads, which first check that no more than `maxKeys` keys hold permits. */
+  resize({ maxKeys }: { readonly maxKeys: number }): void {
+    this.table.maxKeys = maxKeys;
+    Object.assign(this.settings, { maxKeys });
   }
 
   createView(overrides: ViewOptions): Policy {

@@ -16,7 +16,7 @@ import { findNextExpiry, reclaimPastGrace, reclaimSome } from '../../table/expir
 import { KeyFingerprint } from '../../table/fingerprint.js';
 import { TableFlag } from '../../table/hash-table.js';
 import { KeyCache } from '../../table/key-cache.js';
-import { LimiterTable } from '../../table/limiter-table.js';
+import { LimiterTable, type TableSizes } from '../../table/limiter-table.js';
 import { type PolicyOwner, TablePolicy } from '../table-policy.js';
 import { TableStore } from '../table-store.js';
 
@@ -39,7 +39,7 @@ export class MemoryStore extends TableStore implements FastPath {
   readonly fastPath: FastPath = this;
   readonly policy: TablePolicy;
   readonly cache: KeyCache;
-  private readonly owner: PolicyOwner;
+  private readonly owner: PolicyOwner & { clock: PolicyOwner['clock'] };
   private readonly conversion: Conversion;
   /** Beside the clock's `charged`, for calls that did not cost 1: the cost, and the start of the run that it is for. */
   private costs: Float64Array | undefined = undefined;
@@ -243,6 +243,18 @@ export class MemoryStore extends TableStore implements FastPath {
     }
     this.setRate(settings, to);
     this.reservations.limitChanged();
+  }
+
+  /** For the service's reloads, which first check that the sizes can hold what is in force. */
+  resize(sizes: TableSizes): void {
+    this.prune();
+    this.table.resize(sizes);
+    // A fallback shares this object with its store on the server, which bounds the usage of an outage by `maxKeys`.
+    Object.assign(this.settings, sizes);
+    this.deniesWhenFull = sizes.whenFull === 'deny';
+    this.toldFull = false;
+    if (this.table.tracksKeys) this.owner.clock = undefined;
+    this.setRate(this.policy.settings, this.policy.rate);
   }
 
   override prune(): number {

@@ -160,12 +160,6 @@ export abstract class ShardedStore extends TableStore {
     super.settle(receipt, actual);
   }
 
-  /** What `settle` does between `begin` and `end`. */
-  settleBegun(receipt: TableReceipt, actual: number): void {
-    receipt.close(this.table, this.at, receipt.cost - actual);
-    if (actual > receipt.cost) this.chargeExtra(receipt.policy, receipt.key, actual - receipt.cost);
-  }
-
   override end(): void {
     if (this.isUndoable === true) this.undo.discard(this.shard);
     this.isUndoable = this.undoesAll;

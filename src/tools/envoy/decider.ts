@@ -49,6 +49,7 @@ export class EnvoyDecider {
       domains.map(({ domain, descriptors }) => [domain, new RuleTree(domain, descriptors, settings)]),
     );
     const specs = [...trees.values()].flatMap(({ rules }) => rules.flatMap(({ limiter }) => limiter ?? []));
+    for (const spec of specs) this.limiters.checkRoom(spec);
     const withManyKeys = specs.filter(({ options }) => options.maxKeys !== 1);
     this.limiters.largeLimits = countLarge(withManyKeys.map(({ options }) => options));
     try {

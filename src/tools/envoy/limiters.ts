@@ -2,6 +2,7 @@
 // so that one gate can hold all the rules of a request.
 import type { AnyLimiter, Backend } from '../storage/backend.js';
 import { replaceRate } from '../storage/replace-rate.js';
+import { checkRoom, resize } from '../storage/resize.js';
 import type { LimiterSpec } from './rule-tree.js';
 
 export class Limiters {
@@ -41,7 +42,13 @@ export class Limiters {
     return Promise.all(Array.from(this.#byName.values(), (limiter) => limiter.close()));
   }
 
-  /** Gives the limiters of `specs` their new rates, with their usage, and closes all others. */
+  /** Throws if a rule has no room for what is in force. */
+  checkRoom({ options }: LimiterSpec): void {
+    const limiter = this.#byName.get(options.name);
+    if (limiter !== undefined) checkRoom(limiter, options, 'max_keys');
+  }
+
+  /** Gives the limiters of `specs` their new rates and sizes, with their usage, and closes all others. */
   keepOnly(specs: readonly LimiterSpec[]): void {
     const wanted = new Map(specs.map(({ options }) => [options.name, options]));
     for (const [name, limiter] of this.#byName) {
@@ -51,6 +58,7 @@ export class Limiters {
         this.#byName.delete(name);
         this.#withManyKeys.delete(limiter);
       } else if (!this.#createdWith.has(options)) {
+        resize(limiter, options);
         replaceRate(limiter, options);
       }
     }

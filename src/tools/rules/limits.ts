@@ -9,6 +9,7 @@ import { type AnyInFlight, type AnyLimiter, type Backend, type RateOptions, TRIA
 import { fileSizes } from '../storage/file-sizes.js';
 import type { Demand } from '../storage/gates.js';
 import { replaceRate } from '../storage/replace-rate.js';
+import { resize } from '../storage/resize.js';
 import { isInFlight, type LimitSpec } from './rules.js';
 import { viewForKey } from './views.js';
 
@@ -34,12 +35,17 @@ export function isRateLimit(limit: Limit): limit is RateLimit {
   return !isInFlight(limit);
 }
 
-/** Takes over the limiter of `old` if it can. The limiter keeps its old rate until `updateLimit`. */
+export function canTakeOver(spec: LimitSpec, old: Limit): boolean {
+  return (
+    old.shadow === spec.shadow && isDeepStrictEqual(fixedOptions(old, old.limiter), fixedOptions(spec, old.limiter))
+  );
+}
+
+/** Takes over the limiter of `old` if it can. The limiter keeps its old rate and sizes until `updateLimit`. */
 export function openLimit(spec: LimitSpec, backend: Backend, largeLimits: number, old?: Limit): Limit {
   if (old !== undefined) {
     const { limiter } = old;
-    const isAlike = isDeepStrictEqual(fixedOptions(old, limiter), fixedOptions(spec, limiter));
-    if (isAlike && old.shadow === spec.shadow) return { ...spec, limiter };
+    if (canTakeOver(spec, old)) return { ...spec, limiter };
     // Two open limiters of one name on Redis bring a warning. A closed one still decides.
     limiter.close();
   }
@@ -53,6 +59,7 @@ export function openLimit(spec: LimitSpec, backend: Backend, largeLimits: number
 
 export function updateLimit(limit: Limit): void {
   const { options } = limit;
+  resize(limit.limiter, options);
   if (!isRateLimit(limit)) {
     limit.limiter.update({ limit: options.limit });
     return;
@@ -70,10 +77,9 @@ export function settingsOf({ name, options }: Pick<LimitSpec, 'name' | 'options'
 
 /** The options that a limiter cannot change. In Redis, a new limiter finds the usage of the old one. */
 function fixedOptions(spec: LimitSpec, { scope, isAsync }: Limit['limiter']): unknown[] {
-  if (isInFlight(spec)) return [tableSettings(spec.options).maxKeys];
-  const settings = settingsOf(spec);
-  const { rate, whenFull, blockStepsMs } = settings;
-  const { maxKeys, maxBlocks } = scope === 'machine' ? fileSizes(spec.options as RateOptions) : settings;
-  const table = [maxKeys, whenFull, maxBlocks];
+  const isFile = scope === 'machine';
+  if (isInFlight(spec)) return [isFile && tableSettings(spec.options).maxKeys];
+  const { rate, whenFull, blockStepsMs } = settingsOf(spec);
+  const table = isFile && [fileSizes(spec.options as RateOptions), whenFull];
   return [rate.algorithm, rate.align, rate.calendar?.unit, table, isAsync && blockStepsMs];
 }

@@ -3,8 +3,9 @@
 import type { Backend, RateOptions } from '../storage/backend.js';
 import { countLarge } from '../storage/file-sizes.js';
 import { Gates } from '../storage/gates.js';
+import { checkRoom } from '../storage/resize.js';
 import { type RuleDemand, RuleGates } from './gates.js';
-import { type Limit, openLimit, type RateLimit, updateLimit } from './limits.js';
+import { canTakeOver, type Limit, openLimit, type RateLimit, updateLimit } from './limits.js';
 import { type Client, matchRules } from './matching.js';
 import { isInFlight, matchesEverything, type Rules } from './rules.js';
 
@@ -18,7 +19,10 @@ export class RuleSet {
   readonly #gatesByRule: readonly RuleGates[];
   readonly #unmatched: RuleGates = new RuleGates([], false, [], this.gates);
 
-  /** Takes over the limiters of `previous`, with their usage, wherever the name and the kind of table are the same. */
+  /**
+   * Takes over the limiters of `previous`, with their usage, wherever the name and the kind of table are the same. The
+   * rules must have passed `previous.checkRoom`.
+   */
   constructor(
     readonly rules: Rules,
     backend: Backend,
@@ -46,6 +50,14 @@ export class RuleSet {
       const limit = this.limits.get(name);
       if (limit === undefined) limiter.close();
       else if (limit.limiter === limiter) updateLimit(limit);
+    }
+  }
+
+  /** Throws if a limit of the next rules has no room for what is in force. */
+  checkRoom(next: Rules): void {
+    for (const spec of next.limits) {
+      const old = this.limits.get(spec.name);
+      if (old !== undefined && canTakeOver(spec, old)) checkRoom(old.limiter, spec.options);
     }
   }
 

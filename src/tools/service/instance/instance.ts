@@ -98,6 +98,7 @@ export class Instance {
     if (!isDeepStrictEqual(configuration.rules.redis, before.rules.redis)) {
       throw new Error('The "redis" settings have changed, which needs a restart.');
     }
+    before.checkRoom(configuration.rules);
     this.#applyEnvoy(configuration);
     try {
       this.state.apply(configuration.rules);

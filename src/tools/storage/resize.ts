@@ -1,0 +1,66 @@
+// Gives an open limiter the `maxKeys`, `maxBlocks` and `whenFull` that its rules have after a reload. They apply to a
+// table in memory, which for a limiter on a server is its fallback. A file cannot change them while it is open.
+import { isDeepStrictEqual } from 'node:util';
+import { InFlightStore } from '../../backends/memory/in-flight.js';
+import type { MemoryStore } from '../../backends/memory/store.js';
+import { show } from '../../core/errors.js';
+import { limiterSettings, tableSettings } from '../../core/options.js';
+import type { AsyncStore } from '../../gate/async/store.js';
+import { COMBINABLE, type Combinable } from '../../limiter/base.js';
+import type { LimiterTable, TableSizes } from '../../table/limiter-table.js';
+import type { AnyInFlight, AnyLimiter, RateOptions } from './backend.js';
+
+type Resizable = AnyLimiter | AnyInFlight;
+type Options = Partial<TableSizes>;
+
+/** Throws if the sizes of `options` have no room for what is in force. `keysOption` is the rules' name for `maxKeys`. */
+export function checkRoom(limiter: Resizable, options: Options, keysOption: string = 'maxKeys'): void {
+  const change = changeOf(limiter, options);
+  if (change === undefined) return;
+  const { store, sizes } = change;
+  const refuse = (held: string, option: string, value: unknown): never => {
+    const fix = `Keep the old ${option} until that has lapsed`;
+    throw new Error(
+      `The limit ${show(limiter.name)} holds ${held}, which ${option} ${show(value)} has no room for. ${fix}.`,
+    );
+  };
+  store.prune();
+  const table = store instanceof InFlightStore ? undefined : store.table;
+  const keys = table === undefined ? store.table.size : keysInForce(table);
+  const blocks = table?.blocks?.size ?? 0;
+  if (keys > sizes.maxKeys) refuse(`the usage of ${keys} keys`, keysOption, sizes.maxKeys);
+  if (blocks > sizes.maxBlocks) refuse(`the blocks of ${blocks} keys`, 'maxBlocks', sizes.maxBlocks);
+  if (table?.evicted?.isInUse && sizes.whenFull !== 'evict-lightest') {
+    refuse('the usage of evicted keys', 'whenFull', sizes.whenFull);
+  }
+}
+
+/** `options` must have passed `checkRoom`. */
+export function resize(limiter: Resizable, options: Options): void {
+  const change = changeOf(limiter, options);
+  change?.store.resize(change.sizes);
+}
+
+function changeOf(
+  limiter: Resizable,
+  options: Options,
+): { store: MemoryStore | InFlightStore; sizes: TableSizes } | undefined {
+  if (limiter.scope === 'machine') return undefined;
+  const { store: own } = (limiter as Resizable & { [COMBINABLE]: Combinable })[COMBINABLE];
+  const store = (limiter.isAsync ? (own as AsyncStore).fallback : own) as MemoryStore | InFlightStore;
+  const sizesOf = ({ maxKeys, maxBlocks, whenFull }: Options): TableSizes =>
+    ({ maxKeys, maxBlocks, whenFull }) as TableSizes;
+  const sizes = sizesOf(
+    store instanceof InFlightStore ? tableSettings(options) : limiterSettings(options as RateOptions, limiter.name),
+  );
+  return isDeepStrictEqual(sizes, sizesOf(store.settings)) ? undefined : { store, sizes };
+}
+
+/** A calendar's table also holds keys whose period is over. */
+function keysInForce(table: LimiterTable): number {
+  let keys = 0;
+  for (let at = table.stride; at <= table.lastOffset; at = table.nextOffset(at)) {
+    if (table.isOccupied(at) && (table.cells[at] > table.now || table.isBelowBound(at))) keys++;
+  }
+  return keys;
+}
