@@ -19,8 +19,17 @@ import { findSteps, splitIntoSteps } from './log-steps.js';
 const SAMPLES = 8;
 /** Tables up to this size are searched whole for their least recently used key. */
 const SMALL_TABLE = 32;
-/** How many records are looked at for one without open permits, before a key loses its refunds. */
-const PERMIT_SAMPLES = 128;
+/** How many records are looked at for one that loses nothing by eviction. */
+const LOSS_SAMPLES = 128;
+
+/** What eviction costs a key besides accuracy, least first. */
+const enum Loss {
+  None,
+  /** Its open permits must bring it back to refund it. */
+  Permits,
+  /** Its usage goes back up to an older bound, which undoes a refund or a reset for good. */
+  Lowering,
+}
 
 /** The usage of the key that needs the room, if that is known to be its own. Otherwise 0. */
 const newcomer = { weight: Number.NaN };
@@ -45,28 +54,41 @@ function lightOrShared(table: LimiterTable, shared: Offset): Offset {
   const mayTakeShared = shared !== 0 && table.isOccupied(shared) && !table.isWorthKeeping(shared);
   if (mayTakeShared && newcomer.weight === 0) return shared;
   let lightest: Offset = 0;
+  let leastLoss = Loss.Lowering;
   let least = Number.POSITIVE_INFINITY;
   for (let tries = mayTakeShared ? 1 : SAMPLES; tries > 0 || lightest === 0; tries--) {
     const at = table.nextInTurn(table.counts);
     if (!table.isOccupied(at)) continue;
-    table.weigh(at);
-    const weight = table.isWorthKeeping(at) ? Number.MAX_VALUE : result.used;
-    if (weight >= least) continue;
-    least = weight;
+    const loss = lossOf(table, at);
+    if (loss > leastLoss || (loss === leastLoss && result.used >= least)) continue;
+    leastLoss = loss;
+    least = result.used;
     lightest = at;
   }
-  if (mayTakeShared && 2 * least >= newcomer.weight) return shared;
-  return table.refunds.hasPermits(lightest) ? withoutPermits(table) || lightest : lightest;
+  if (mayTakeShared && (leastLoss !== Loss.None || 2 * least >= newcomer.weight)) return shared;
+  return leastLoss === Loss.None ? lightest : cheaperThan(table, lightest, leastLoss);
 }
 
-/** 0 if none is found. Neighbours came at the same time, and so are often all busy, which is why this looks at random. */
-function withoutPermits(table: LimiterTable): Offset {
+/** Also sets `result.used`. */
+function lossOf(table: LimiterTable, at: Offset): Loss {
+  table.weigh(at);
+  if (table.isBelowBound(at) && table.evicted?.exceeds(at, result)) return Loss.Lowering;
+  return table.refunds.hasPermits(at) ? Loss.Permits : Loss.None;
+}
+
+/** `victim`, if none is found. Neighbours came at the same time, and so are often alike, which is why this looks at random. */
+function cheaperThan(table: LimiterTable, victim: Offset, victimLoss: Loss): Offset {
+  let cheapest = victim;
+  let leastLoss = victimLoss;
   const records = (table.lastOffset / table.stride) | 0;
-  for (let i = 1; i <= Math.min(records, PERMIT_SAMPLES); i++) {
-    const at = records <= PERMIT_SAMPLES ? ((i * table.stride) as Offset) : randomRecord(table, records);
-    if (!table.refunds.hasPermits(at) && table.isOccupied(at)) return at;
+  for (let i = 1; i <= Math.min(records, LOSS_SAMPLES) && leastLoss !== Loss.None; i++) {
+    const at = records <= LOSS_SAMPLES ? ((i * table.stride) as Offset) : randomRecord(table, records);
+    const loss = table.isOccupied(at) ? lossOf(table, at) : Loss.Lowering;
+    if (loss >= leastLoss) continue;
+    leastLoss = loss;
+    cheapest = at;
   }
-  return 0;
+  return cheapest;
 }
 
 /** `victim`, unless its bound would push a key into the floor, and that of another record would not. */

@@ -47,10 +47,15 @@ const enum Slot {
   PlacesPerBlock = 4,
 }
 
-/** A log's steps need more bits than the tag's word has, so their lowest take the place of the amount's. */
-const enum LowSteps {
-  Bits = 8,
-  Mask = (1 << Bits) - 1,
+/**
+ * A log's steps need more bits than the tag's word has. Their lowest take the place of the amount's, and their highest
+ * have a word for each slot after the blocks. One more place for each block pays for those.
+ */
+const enum LogSteps {
+  LowBits = 8,
+  LowMask = (1 << LowBits) - 1,
+  HighUnit = 1 << 24,
+  HighCellsPerBlock = 4,
 }
 
 const MAX_CREDIT = 64;
@@ -63,6 +68,7 @@ export class EvictedUsage {
   private cells: Float64Array = NONE;
   private floats: Float32Array = new Float32Array(0);
   private words: Int32Array = new Int32Array(0);
+  private highSteps: Int32Array = new Int32Array(0);
   /** Where an algorithm has no use for `extra`, the tag takes its bits too. */
   private readonly tagMask: number;
   private tag: number = 0;
@@ -75,7 +81,8 @@ export class EvictedUsage {
     private readonly shards: number,
     private readonly allocator: Allocator,
   ) {
-    this.blocks = Math.max(1, Math.floor(places / Slot.PlacesPerBlock));
+    const perBlock = Slot.PlacesPerBlock + (algorithmId === AlgorithmId.SlidingLog ? 1 : 0);
+    this.blocks = Math.ceil(places / perBlock);
     this.tagMask = algorithmId === AlgorithmId.FixedWindow ? -1 : -1 << 16;
     if (allocator.fixed) this.reserve();
   }
@@ -94,6 +101,13 @@ export class EvictedUsage {
   /** Whether the key of a record has a bound. */
   covers(at: Offset): boolean {
     return this.findIn(this.selectRecord(at), stored) !== Found.Nothing;
+  }
+
+  /** Whether a record's key has a bound above its usage. A call that was settled for less than it asked leaves none. */
+  exceeds(at: Offset, { used }: { readonly used: number }): boolean {
+    if (!this.covers(at)) return false;
+    // A bucket's amount is that of when it was evicted, and has worn off since.
+    return this.algorithmId === AlgorithmId.TokenBucket ? stored.until > this.table.cells[at] : stored.amount > used;
   }
 
   /** Whether a record's bound would get a slot, and push no other into the floor. */
@@ -284,8 +298,9 @@ export class EvictedUsage {
     into.extra = code;
     if (this.algorithmId === AlgorithmId.SlidingLog) {
       const word = this.words[2 * slot + Slot.AmountWord];
-      into.extra = (code << LowSteps.Bits) | (word & LowSteps.Mask);
-      floatBits[0] = word & ~LowSteps.Mask;
+      const low = (code << LogSteps.LowBits) | (word & LogSteps.LowMask);
+      into.extra = this.highSteps[slot >> 1] * LogSteps.HighUnit + low;
+      floatBits[0] = word & ~LogSteps.LowMask;
       into.amount = float[0];
     } else if (code >= 2048) {
       into.extra = ((code & 1023) + 1024) * 2 ** ((code >> 10) - 1);
@@ -329,27 +344,34 @@ export class EvictedUsage {
     const { words, table } = this;
     float[0] = amount;
     if (float[0] < amount) floatBits[0]++;
-    const amountWord = (floatBits[0] + LowSteps.Mask) & ~LowSteps.Mask;
+    const amountWord = (floatBits[0] + LogSteps.LowMask) & ~LogSteps.LowMask;
     if (table.counts[TableCount.EvictedUntil] < until) table.counts[TableCount.EvictedUntil] = until;
     this.dropStepsOf(slot);
     words[2 * slot + Slot.TagWord] = this.tag;
     this.cells[slot] = until;
     words[2 * slot + Slot.AmountWord] = amountWord;
-    words[2 * slot + Slot.TagWord] = this.tag | (extra >> LowSteps.Bits);
-    words[2 * slot + Slot.AmountWord] = amountWord | (extra & LowSteps.Mask);
+    const high = (extra / LogSteps.HighUnit) | 0;
+    const low = (extra - high * LogSteps.HighUnit) | 0;
+    this.highSteps[slot >> 1] = high;
+    words[2 * slot + Slot.TagWord] = this.tag | (low >> LogSteps.LowBits);
+    words[2 * slot + Slot.AmountWord] = amountWord | (low & LogSteps.LowMask);
   }
 
   private dropStepsOf(slot: number): void {
-    this.words[2 * slot + Slot.AmountWord] &= ~LowSteps.Mask;
+    this.words[2 * slot + Slot.AmountWord] &= ~LogSteps.LowMask;
     this.words[2 * slot + Slot.TagWord] &= this.tagMask;
+    this.highSteps[slot >> 1] = 0;
   }
 
   private reserve(): void {
     this.allocator.alignRecords?.(0);
-    this.setCells(this.allocator.allocate(this.blocks * Slot.BlockCells));
+    const highCells = this.algorithmId === AlgorithmId.SlidingLog ? LogSteps.HighCellsPerBlock : 0;
+    this.setCells(this.allocator.allocate(this.blocks * (Slot.BlockCells + highCells)));
   }
 
-  private setCells(cells: Float64Array): void {
+  private setCells(all: Float64Array): void {
+    const cells = all.subarray(0, this.blocks * Slot.BlockCells);
+    this.highSteps = asWords(all.subarray(cells.length));
     this.cells = cells;
     this.words = asWords(cells);
     this.floats = new Float32Array(cells.buffer, cells.byteOffset, 2 * cells.length);

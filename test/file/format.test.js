@@ -104,7 +104,7 @@ test('every region lies where version 2 has it', (t) => {
   assert.deepEqual(
     [...limiters.map((options) => layoutOf(createFileLimiter, options)), layoutOf(createFileInFlight, IN_FLIGHT)],
     [
-      272994746248537, 149970588046801, 144466669992697, 118229269224033, 131470251442828, 167361526205296,
+      272994746248537, 149970588046801, 144466669992697, 118229269224033, 131470251442828, 199572701506098,
       179814906711027, 40257660805422,
     ],
   );

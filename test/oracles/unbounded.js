@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { it } from 'node:test';
 import { manualClock } from 'rateshield';
-import { seeded } from '../seeded.js';
+import { seeded, seedProduct } from '../seeded.js';
 import { DAY, eachRun, HOUR, KINDS, range, START, sum } from './common.js';
 
 const sumSince = (hits, time) => sum(hits, (hit) => (hit.at >= time ? hit.cost : 0));
@@ -130,6 +130,29 @@ export function shareOverWindows(open, advance, limit, maxKeys) {
   return got / due;
 }
 
+/** A limit, a `maxKeys`, and by how much the keys are slower than the limit. A day has no whole seventh. */
+export const PACES = [
+  [2, 100, 1],
+  [5, 100, 1],
+  [5, 100, 1.003],
+  [7, 100, 1],
+  [30, 40, 1],
+  [100, 30, 1],
+];
+
+/** The share of calls admitted over eight windows, when twice `maxKeys` keys all call evenly at their limit. All are due. */
+export function shareOfEvenCalls(open, setTime, [limit, maxKeys, slower]) {
+  seedProduct(limit);
+  const allow = open(limit, maxKeys);
+  const callsPerWindow = 2 * maxKeys * limit;
+  let got = 0;
+  for (let call = 0; call < 8 * callsPerWindow; call++) {
+    setTime(START + Math.floor((call * DAY * slower) / callsPerWindow));
+    got += allow(call % (2 * maxKeys));
+  }
+  return got / (8 * callsPerWindow);
+}
+
 /** Registers the tests of random traffic. `create` takes a limiter's options. */
 export function nobodyPassesTheLimit(create, { runs = 3 } = {}) {
   for (const kind of Object.keys(KINDS)) {
@@ -190,6 +213,18 @@ export function fullTableStaysFair(create) {
         await limiter.reset(key);
         assert.deepEqual([await limiter.allow(key, 5), await limiter.allow(key)], [true, false], key);
       }
+    });
+  }
+
+  for (const pace of PACES) {
+    it(`twice the keys get 95% of a log's limit of ${pace[0]}, when they call evenly ${pace[2]} times as far apart`, () => {
+      const clock = manualClock(START);
+      const open = (limit, maxKeys) => {
+        const limiter = create({ ...KINDS['sliding-log'], limit, maxKeys, clock });
+        return (key) => limiter.allow(key);
+      };
+      const share = shareOfEvenCalls(open, clock.set, pace);
+      assert.ok(share >= 0.95, `The keys got ${share} of what was due.`);
     });
   }
 

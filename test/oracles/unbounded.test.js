@@ -56,6 +56,29 @@ it('an evicted log with many hits, of any size, is never below its true usage', 
     }
   }));
 
+it('an evicted log that is called on a beat, or nearly, is never below its true usage', () =>
+  eachRun(30, (random) => {
+    const clock = manualClock(START);
+    const [beats, cost] = [random.between(2, 70), random.pick([1, 1, 100, 2 ** 20 + 1])];
+    const window = random.pick([50, 1000, 60_000]);
+    const options = { algorithm: 'sliding-log', limit: cost * random.between(beats / 2, beats), window, clock };
+    const [small, exact] = [createLimiter({ ...options, maxKeys: 5 }), createLimiter(options)];
+    const [skips, drift, round] = [random.pick([0, 0.2]), random.pick([0, 0.02]), random.pick([Math.floor, Number])];
+    for (let beat = 0, time = 0; beat < 5 * beats; beat++, time += (window / beats) * (1 + drift * random.fraction())) {
+      // The last moment before a beat is when a hit that ended too soon would show.
+      for (const [at, calls] of [
+        [round(time) - 0.001, false],
+        [round(time), true],
+      ]) {
+        clock.set(Math.max(clock.now(), START + at));
+        for (let key = 0; key < 10; key++) {
+          assert.ok(small.peek(key).used >= exact.peek(key).used, `Beat ${beat} forgave usage.`);
+          if (calls && !random.chance(skips) && small.allow(key, cost)) assert.ok(exact.allow(key, cost));
+        }
+      }
+    }
+  }));
+
 it('by default, a million customers get exactly 5 a month each', async () => {
   const limiter = createLimiter({ limit: 5, calendar: 'month', clock: manualClock(START) });
   const counts = await inTurn(

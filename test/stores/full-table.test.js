@@ -7,7 +7,7 @@ import { createRedisLimiter } from 'rateshield/redis';
 import { expressStore, fastifyStore, nestStore } from 'rateshield/stores';
 import { scratchPaths } from '../file/files.js';
 import { DAY } from '../oracles/common.js';
-import { shareOverWindows } from '../oracles/unbounded.js';
+import { PACES, shareOfEvenCalls, shareOverWindows } from '../oracles/unbounded.js';
 import { seeded } from '../seeded.js';
 import { callers, WINDOW_MS } from './callers.js';
 import { fakeDate, hosts } from './hosts.js';
@@ -111,6 +111,20 @@ for (const algorithm of [undefined, 'sliding-log']) {
     assert.ok(share >= 0.95, `The keys got ${share} of what was due.`);
   });
 }
+
+test('twice the keys get 95% of their due from a log, when all call evenly at its limit', (t) => {
+  const clock = fakeDate(t);
+  watchWarnings(t);
+  const open = (limit, maxKeys) => {
+    const store = expressStore({ algorithm: 'sliding-log', maxKeys });
+    store.init({ limit, windowMs: DAY });
+    return (key) => store.increment(key).totalHits <= limit;
+  };
+  for (const pace of PACES) {
+    const share = shareOfEvenCalls(open, (ms) => clock.setSystemTime(ms), pace);
+    assert.ok(share >= 0.95, `At a limit of ${pace[0]}, the keys got ${share} of what was due.`);
+  }
+});
 
 test('a million customers are exact by default', (t) => {
   fakeDate(t);
