@@ -1,12 +1,9 @@
 // Carries the bounds of evicted keys into a table of another size.
 import type { EvictedUsage } from './evicted-usage.js';
 
-/** As in evicted-usage.ts. */
-const PLACES_PER_BLOCK = 4;
-
 /** The places for the bounds that replace `old`. A whole multiple of its blocks merges none, and so raises no bound. */
 export function placesAfter(old: EvictedUsage, maxKeys: number): number {
-  return maxKeys - (maxKeys % (old.blocks * PLACES_PER_BLOCK)) || maxKeys;
+  return maxKeys - (maxKeys % old.places) || maxKeys;
 }
 
 /**

@@ -63,6 +63,8 @@ const HOUR = 3_600_000_000;
 
 export class EvictedUsage {
   readonly blocks: number;
+  /** The places of a table that the blocks are enough for. */
+  readonly places: number;
   /** How many records eviction may look at in vain for one whose bound has room. Each key that comes back earns one. */
   credit: number = 0;
   private cells: Float64Array = NONE;
@@ -83,6 +85,7 @@ export class EvictedUsage {
   ) {
     const perBlock = Slot.PlacesPerBlock + (algorithmId === AlgorithmId.SlidingLog ? 1 : 0);
     this.blocks = Math.ceil(places / perBlock);
+    this.places = this.blocks * perBlock;
     this.tagMask = algorithmId === AlgorithmId.FixedWindow ? -1 : -1 << 16;
     if (allocator.fixed) this.reserve();
   }
