@@ -29,6 +29,7 @@ const LISTENERS: Readonly<Record<string, () => void>> = {
 const unfinished: Set<Unfinished> = /* @__PURE__ */ new Set();
 /** The signal of which the process is about to die. */
 let fatalSignal: Signal | undefined;
+let isKillWrapped = false;
 
 /** The process has listeners only while something is unfinished. */
 export function setUnfinished(work: Unfinished, isUnfinished: boolean): void {
@@ -96,12 +97,16 @@ function onSignal(signal: Signal): void {
 function standAside(signal: Signal): void {
   const { kill } = process;
   process.off(signal, LISTENERS[signal]);
+  // A handler of one signal may emit another.
+  if (isKillWrapped) return;
+  isKillWrapped = true;
   process.kill = (pid, sent) => {
     if (pid === process.pid) listen();
     return kill.call(process, pid, sent);
   };
   process.nextTick(() => {
     process.kill = kill;
+    isKillWrapped = false;
     listen();
   });
 }

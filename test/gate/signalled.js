@@ -51,6 +51,11 @@ if (scene === 'a library counts listeners') process.on(signal, ifAlone);
 if (scene === 'a handler raises it again') process.once(signal, () => setImmediate(raise));
 if (scene === 'a handler closes') process.once(signal, closeAndEnd);
 if (scene === 'a handler exits') process.on(signal, () => process.exit(7));
+if (scene === 'a handler passes it on as another') {
+  const { kill } = process;
+  process.on(signal, () => process.emit('SIGTERM'));
+  process.on('SIGTERM', () => setImmediate(() => process.exit(process.kill === kill ? 7 : 1)));
+}
 
 const otherCopy = createRequire(import.meta.url)('rateshield/records');
 const limiters = [await admit('a', createRecordLimiter), await admit('b', otherCopy.createRecordLimiter)];

@@ -28,6 +28,7 @@ describe('the usage that two copies of the package keep', { concurrency: true },
     ['a handler raises it again', 'SIGTERM', REPORTED],
     ['a handler closes', 'SIGTERM', SENT, 0],
     ['a handler exits', 'SIGHUP', REPORTED, 7],
+    ['a handler passes it on as another', 'SIGINT', REPORTED, 7],
   ]) {
     it(`is ${outcome === SENT ? 'sent' : 'reported'} at ${signal}, if ${scene}`, async () => {
       assert.deepEqual(await run(scene, signal), { end, ...outcome });
