@@ -127,7 +127,7 @@ test('an endless body is fetched only so far ahead, and is let go if it stalls u
   await reader.cancel();
 });
 
-test('a body that nobody reads frees its slot within ten minutes, and one that is slow does not', async () => {
+test('a body with no reader frees its slot within ten minutes, and one whose reader or server is slow does not', async () => {
   const clock = manualClock();
   const running = createInFlight({ limit: 1, clock });
   const cancelled = [];
@@ -137,20 +137,24 @@ test('a body that nobody reads frees its slot within ten minutes, and one that i
   };
   const endless = (controller) => controller.enqueue(new Uint8Array(65_536));
   const unread = await open('unread', endless);
-  const [left, slowReader, slowServer] = [
-    (await open('left', endless)).body.getReader(),
+  const left = (await open('left', endless)).body;
+  const [leftReader, slowReader, slowServer] = [
+    left.getReader(),
     (await open('slow reader', endless)).body.getReader(),
-    (await open('slow server', () => {})).body.getReader(),
+    (await open('slow server', () => {})).body,
   ];
-  await left.read();
+  await leftReader.read();
+  leftReader.releaseLock();
+  await slowReader.read();
   for (let minutes = 0; minutes < 20; minutes++) {
-    if (minutes % 4 === 0) for (let i = 0; i < (minutes === 0 ? 70 : 1); i++) await slowReader.read();
     await setTimeout(0);
     assert.deepEqual(cancelled.sort(), minutes < 10 ? [] : ['left', 'unread']);
     clock.advance(60_000);
   }
   assert.equal(running.stats().inFlight, 2);
-  await assert.rejects(unread.text(), { code: 'RATESHIELD_DEADLINE' });
+  for (const response of [unread, new Response(left.pipeThrough(new TransformStream()))]) {
+    await assert.rejects(response.text(), { code: 'RATESHIELD_DEADLINE' });
+  }
   await Promise.all([slowReader.cancel(), slowServer.cancel()]);
 });
 

@@ -12,7 +12,7 @@ const READ_AHEAD_BYTES = 65_536;
 const UNREAD_BYTES = 4 * 1024 * 1024;
 /** Each chunk counts as at least this much of that, since keeping one takes memory too. */
 const LEAST_CHUNK_BYTES = 64;
-/** A body is cancelled if nobody has asked for more of it between two looks that are this far apart. */
+/** A body is cancelled if it has no reader, and nobody has asked for more of it between two looks that are this far apart. */
 const IDLE_MS = 300_000;
 
 type Reader = ReadableStreamDefaultReader<Uint8Array>;
@@ -37,7 +37,8 @@ export function watchBody(
 ): Response {
   const reader: Reader = (response.body as ReadableStream<Uint8Array>).getReader();
   let shown: Promise<void> | undefined;
-  const readInTime = cancelWhenIdle(reader, timer);
+  let relayed: WeakRef<ReadableStream> | undefined;
+  const readInTime = cancelWhenIdle(reader, timer, () => relayed?.deref()?.locked !== false);
   const read: Read = () => {
     const next = readInTime();
     shown = onChunk && next.then(({ value }) => value && onChunk(value), ignore);
@@ -48,19 +49,23 @@ export function watchBody(
   const ended = reader.closed.then(end, end);
   const body = relay(reader, new Chunks(read), isServerless ? ended : undefined);
   // Where requests are isolated, a body ends with its request, and the runtime may have no such registry.
-  if (!requestsAreIsolated) abandoned ??= new FinalizationRegistry(cancel);
-  abandoned?.register(body, reader);
+  if (!requestsAreIsolated) {
+    abandoned ??= new FinalizationRegistry(cancel);
+    abandoned.register(body, reader);
+    relayed = new WeakRef(body);
+  }
   return withBody(response, body);
 }
 
 /** Returns the reader's `read`, which fails once the body has been cancelled because nobody called it. */
-function cancelWhenIdle(reader: Reader, timer: Timer): Read {
+function cancelWhenIdle(reader: Reader, timer: Timer, hasReader: () => boolean): Read {
   let isReading = false;
   let hasRead = true;
   let isCancelled = false;
   const look = (): void => {
-    isCancelled = !isReading && !hasRead;
-    hasRead = false;
+    // A reader may take any time over what it has been given.
+    isCancelled = !isReading && !hasRead && !hasReader();
+    hasRead = hasReader();
     if (isCancelled) cancel(reader);
     else stop = timer(IDLE_MS, look);
   };
