@@ -1,5 +1,6 @@
 // A tenant cannot make the vendor bill more than the budget, and pays what the vendor bills.
 import assert from 'node:assert/strict';
+import { getEventListeners } from 'node:events';
 import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
 import { createLimiter, manualClock } from 'rateshield';
@@ -140,6 +141,18 @@ test('a request with no maximum keeps none if the money suffices, or if the mode
   assert.equal(sent.length, 3);
 });
 
+test('a request with no maximum keeps none if it has only to wait for the holds of others', async () => {
+  const replies = [];
+  const { post, sent, used } = setUp(openai, 260_000, () => new Promise((resolve) => replies.push(resolve)));
+  const calls = Array.from({ length: 4 }, () => post('responses', {}));
+  for (const i of calls.keys()) {
+    await until(() => replies.length > i);
+    replies[i](Response.json(told(0, 5000)));
+  }
+  await until(() => used() === 20_000);
+  assert.deepEqual(sent, Array(4).fill({ model: 'mock' }));
+});
+
 test('text with a token for each byte cannot overdraw a budget, wherever the request has it', async () => {
   const runes = '\u{16a0}'.repeat(1000);
   const cost = ({ input, cacheWrite, output }) => input + cacheWrite + output;
@@ -221,7 +234,7 @@ test('a caller that aborts a whole reply is let go at once, and pays what the ve
 });
 
 test('a stream whose input only its end tells is read to that end, though its caller aborts', async () => {
-  for (const request of [{ previous_response_id: 'a' }, { text: { ['word'.repeat(500)]: 1 } }]) {
+  for (const request of [{ previous_response_id: 'a' }, { input: [{ type: 'input_file', file_id: 'a' }] }]) {
     const [stream, controller] = [openStream(), new AbortController()];
     const { post, used } = setUp(openai, 1e7, stream.reply, money);
     const response = await post('responses', { ...request, stream: true }, controller.signal);
@@ -231,6 +244,42 @@ test('a stream whose input only its end tells is read to that end, though its ca
     stream.close();
     await until(() => used() === 600_150);
   }
+});
+
+test("an abort stops a stream with the caller's own tools, which pays for the names in their schemas", async () => {
+  const [stream, controller] = [openStream(), new AbortController()];
+  let upstream;
+  const reply = (request, signal) => {
+    upstream = signal;
+    return stream.reply(request, signal);
+  };
+  const { post, used } = setUp(openai, 1e7, reply, ({ input, output }) => input + 1000 * output);
+  const tools = [{ type: 'function', parameters: { properties: { ['word'.repeat(500)]: {} } } }];
+  await post('responses', { tools, stream: true }, controller.signal);
+  controller.abort();
+  assert.equal(upstream.aborted, true);
+  await until(() => used() < 1000);
+  assert.ok(used() >= 200 && used() <= 500, `${used()} for about 500 tokens`);
+});
+
+test('a call that finds no connection after its caller has aborted costs nothing', async () => {
+  let fail;
+  const { post, used } = setUp(anthropic, 100_000, () => new Promise((_, reject) => (fail = reject)));
+  const controller = new AbortController();
+  const call = post('messages', { max_tokens: 20_000 }, controller.signal);
+  await until(() => fail !== undefined);
+  controller.abort();
+  await assert.rejects(call, { name: 'AbortError' });
+  fail(new TypeError('fetch failed'));
+  await until(() => used() === 0);
+});
+
+test('a reply that nobody reads leaves no listener on a signal that lives on', async () => {
+  const { signal } = new AbortController();
+  const members = { budget: { limiter: createLimiter({ limit: 1e7, calendar: 'month' }), cost: money } };
+  const send = openai({ members, fetch: async () => Response.json(told(1, 1)) }).fetch();
+  await send('http://mock.invalid/v1/responses', { method: 'POST', body: '{"model":"mock"}', signal });
+  await until(() => getEventListeners(signal, 'abort').length === 0);
 });
 
 test('a stream that is aborted pays for the time in which the model only reasoned', async () => {

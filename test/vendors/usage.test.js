@@ -109,6 +109,21 @@ for (const [title, vendor, reply, [input, cacheRead, output]] of [
   });
 }
 
+for (const [vendor, ...stream] of [
+  ['anthropic', start({ input_tokens: 9000 }), { type: 'error', error: { type: 'overloaded_error' } }],
+  ['openai', { type: 'error', code: 'context_length_exceeded' }],
+  ['openai', { type: 'response.failed', response: { usage: null } }],
+  ['openai', { error: { type: 'server_error' } }],
+]) {
+  test(`a stream that writes nothing before ${JSON.stringify(stream.at(-1))} costs one request`, async () => {
+    const { post, used } = setUp(vendor, { limits: AMPLE[vendor], fetch: async () => events(...stream) });
+    await (await post({ ...PROMPT, stream: true })).text();
+    await setImmediate();
+    const counted = vendor === 'openai' ? { tokens: 0 } : { input: 0, output: 0 };
+    assert.deepEqual(used(), { requests: 1, ...counted, budget: 0 });
+  });
+}
+
 for (const vendor of ['openai', 'anthropic']) {
   test(`${vendor}: a call that failed costs one request, and nothing of the user's`, async () => {
     const statuses = [400, 500, 0, 401, 429];
@@ -150,14 +165,14 @@ test('a stream that is cut short pays for the reasoning that whole ones have hid
   assert.ok(used().budget > 2700 && used().budget <= 3010, String(used().budget));
 });
 
-test('a caller that hangs up before the reply keeps its estimate', async () => {
+test('a caller that hangs up before its stream starts keeps its estimate', async () => {
   const controller = new AbortController();
   const fetch = async () => {
     controller.abort();
     throw controller.signal.reason;
   };
   const { post, used } = setUp('anthropic', { limits: AMPLE.anthropic, fetch });
-  await assert.rejects(post(PROMPT, {}, { signal: controller.signal }), { name: 'AbortError' });
+  await assert.rejects(post({ ...PROMPT, stream: true }, {}, { signal: controller.signal }), { name: 'AbortError' });
   assert.deepEqual([used().input, used().output], [40, 500]);
 });
 
@@ -220,15 +235,15 @@ test('a price sees web searches, and all that the vendor reported', async () => 
   assert.equal(used().budget, 3007);
 });
 
-test('long replies that are asked for together spend the budget, and overdraw it by less than one call', async () => {
+test('long replies that are asked for together spend the budget, and no more', async () => {
   const clock = manualClock();
   const limiter = createLimiter({ limit: 100_000, calendar: 'month', clock });
   let [running, peak] = [0, 0];
-  const fetch = async () => {
+  const fetch = async (_, { body }) => {
     peak = Math.max(peak, ++running);
     await setImmediate();
     running--;
-    return whole({ usage: { input_tokens: 1, output_tokens: 16_000 } });
+    return whole({ usage: { input_tokens: 1, output_tokens: JSON.parse(body).max_tokens } });
   };
   const { post } = setUp('anthropic', {
     limits: AMPLE.anthropic,
@@ -243,7 +258,7 @@ test('long replies that are asked for together spend the budget, and overdraw it
   };
   const causes = await Promise.all(Array.from({ length: 90 }, call));
   const { used } = limiter.peek('acme');
-  assert.ok(used >= 96_000 && used < 116_000, `${used} were spent`);
-  assert.equal(causes.filter((cause) => cause === 'budget').length, 90 - used / 16_000);
+  assert.ok(used >= 96_000 && used <= 100_000, `${used} were spent`);
+  assert.equal(causes.filter((cause) => cause === 'budget').length, 90 - Math.ceil(used / 16_000));
   assert.ok(peak > 1);
 });

@@ -76,8 +76,9 @@ export class Budget {
       try {
         state = await limiter.peek(key, least);
         const money = Math.min(amount, state.remaining - hold.others);
-        const offer = offers.find((one) => one.amount <= money);
-        if (state.allowed && offer !== undefined) return { cost, hold, output: offer.output };
+        // What others hold comes back, so it is a reason to wait and not to take a worse offer.
+        const offer = offers.find((one) => one.amount <= Math.min(amount, state.remaining));
+        if (state.allowed && offer !== undefined && offer.amount <= money) return { cost, hold, output: offer.output };
         if (hold.others === 0) {
           if (state.allowed) return { cost, hold, output: outputFor(money) };
           if (isSpent(state)) throw spent(name, state);

@@ -48,7 +48,7 @@ export class Call {
       return this.settings.onRefusal(error);
     }
     const send = (own?: AbortSignal): Promise<Response> =>
-      this.send(reservation, () => request(reservation.model.send, own)).finally(() => {
+      this.send(reservation, () => request(reservation.model.send, own), own ?? signal).finally(() => {
         first.calls--;
         reservation.answered();
       });
@@ -64,7 +64,8 @@ export class Call {
       const { cost, hold, output } = await budget.claim(model, this.order.worst, key, turn);
       budgetCosts[budget.name] = cost;
       if (hold !== undefined) this.holds.push(hold);
-      if (output !== undefined) this.prompt = this.order.lower(output);
+      if (output !== undefined) this.order.lower(output);
+      this.prompt = this.order.worst.prompt;
     }
     const others = Object.keys(this.settings.members).filter((name) => !Object.hasOwn(budgetCosts, name));
     const cost = model.reservationOf(model.estimator.estimate(this.prompt), this.prompt);
@@ -103,7 +104,11 @@ export class Call {
     }
   }
 
-  private async send(reservation: Reservation, request: () => Promise<Response>): Promise<Response> {
+  private async send(
+    reservation: Reservation,
+    request: () => Promise<Response>,
+    signal?: AbortSignal,
+  ): Promise<Response> {
     const { key, order } = this;
     const { model, permit } = reservation;
     const { round } = model.backoff;
@@ -118,7 +123,7 @@ export class Call {
     try {
       response = await request();
     } catch (error) {
-      const isAborted = this.turn.signal?.aborted === true;
+      const isAborted = signal?.aborted === true;
       follower.close();
       if (!isAborted) reportOutcome(permit, 'failed');
       await charge.lose(isAborted);

@@ -55,7 +55,7 @@ export class Charge {
 
   /** For a call that the vendor refused. */
   refund(): Promise<void> {
-    return this.end(() => this.reservation.model.refund() as Costs);
+    return this.end(() => this.reservation.model.refund());
   }
 
   /** For a call that got no response. The vendor works on one whose caller has hung up. */
@@ -87,6 +87,7 @@ export class Charge {
     const costSoFar = (): Costs => model.costOf(usageSoFar(), prompt, meter.others);
     const actual = (): Costs => {
       meter.body?.end();
+      if (meter.hasFailed) return model.refund();
       if (account.isPrepaid && !(prompt.isText && meter.isComplete)) return { ...costSoFar(), ...account.costs };
       if (meter.isComplete) model.estimator.learn(prompt, usageSoFar(), meter.streamed);
       else if (meter.isWhole) this.settings.report(untold());

@@ -10,6 +10,7 @@ export class Meter {
   streamed: number | undefined;
   private shown: number = 0;
   private deltas: number = 0;
+  private hasError: boolean = false;
 
   constructor(
     private readonly dialect: Dialect,
@@ -28,6 +29,11 @@ export class Meter {
   /** Whether the vendor has told the output, which it does last. */
   get isComplete(): boolean {
     return this.counts.output !== undefined;
+  }
+
+  /** Whether a stream told of an error in place of any output or usage. Its status was sent before that was known. */
+  get hasFailed(): boolean {
+    return this.hasError && this.streamed === 0 && !this.isComplete;
   }
 
   /** Whether the reply is JSON from which nothing but its own usage can tell the output. */
@@ -64,6 +70,7 @@ export class Meter {
 
   private read(value: unknown): void {
     const data = objectOf(value);
+    this.hasError ||= data.type === 'error' || data.type === 'response.failed' || Boolean(data.error);
     const tokens = this.streamed === undefined ? 0 : tokensIn(this.dialect.delta(data));
     if (tokens > 0) {
       this.shown += tokens;

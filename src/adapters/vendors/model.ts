@@ -109,8 +109,8 @@ export class Model {
   }
 
   /** What a failed call is settled to. The vendors count it as a request. */
-  refund(): GateCost {
-    return this.upstream.refundOf(this.upstream.rateNames.filter((name) => name !== 'requests'));
+  refund(): Record<string, number> {
+    return Object.fromEntries(this.upstream.rateNames.filter((name) => name !== 'requests').map((name) => [name, 0]));
   }
 
   /**

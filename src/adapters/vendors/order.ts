@@ -5,41 +5,34 @@ import type { Prompt } from './estimate.js';
 import { withJson } from './request.js';
 import { WorstCase } from './worst-case.js';
 
-/** A request that is longer than these allow for has much text that its estimate missed, such as the keys of a schema. */
-const MAX_BYTES_PER_TOKEN = 8;
-const FRAME_BYTES = 256;
-
 export class Order {
   worst: WorstCase;
   /** Whether the stream is made to tell its usage, which its caller did not ask for. */
   readonly addsUsage: boolean;
-  private readonly given: Prompt;
   private readonly usageFields: Json | undefined;
 
   constructor(
     private readonly dialect: Dialect,
-    prompt: Prompt,
+    private readonly given: Prompt,
   ) {
-    this.given = prompt;
-    this.worst = new WorstCase(dialect, prompt);
-    this.usageFields = dialect.askForUsage(prompt.request, prompt.route);
+    this.worst = new WorstCase(dialect, given);
+    this.usageFields = dialect.askForUsage(given.request, given.route);
     this.addsUsage = this.usageFields !== undefined;
   }
 
   /** Whether the call goes on if its caller hangs up, because only its end tells roughly what the vendor bills. */
   get runsToEnd(): boolean {
-    const { reach, hidesInput, bytes, prompt } = this.worst;
+    const { reach, hidesInput, prompt } = this.worst;
     if (!reach.tellsUsage) return false;
     if (!prompt.isText || prompt.request.stream !== true || reach.runsTools) return true;
-    return !this.dialect.tellsInputFirst && (hidesInput || bytes > MAX_BYTES_PER_TOKEN * prompt.tokens + FRAME_BYTES);
+    return hidesInput && !this.dialect.tellsInputFirst;
   }
 
   /** Sets the maximum for each reply. */
-  lower(output: number): Prompt {
+  lower(output: number): void {
     const { dialect, given } = this;
     const request = dialect.withMaxOutput(given.request, given.route, output);
     this.worst = new WorstCase(dialect, { ...given, request, maxOutput: dialect.maxOutput(request, given.route) });
-    return this.worst.prompt;
   }
 
   /** Returns what sends the request. Its `signal` replaces the caller's. */

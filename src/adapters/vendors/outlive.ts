@@ -23,7 +23,9 @@ export function outliveCaller(
     const read = async (response: Response): Promise<void> => {
       if (!hasBody(response)) return resolve(response);
       const [body, copy] = (response.body as ReadableStream<Uint8Array>).tee();
-      resolve(withBody(response, copy.pipeThrough(new TransformStream<Uint8Array, Uint8Array>(), { signal })));
+      // The pipe listens to the signal until it ends, so it must not wait for a reader.
+      const buffer = new TransformStream<Uint8Array, Uint8Array>({}, undefined, { highWaterMark: Infinity });
+      resolve(withBody(response, copy.pipeThrough(buffer, { signal })));
       await body.pipeTo(new WritableStream());
     };
     signal?.addEventListener('abort', hangUp);

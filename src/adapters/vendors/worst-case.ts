@@ -10,13 +10,16 @@ const CONTEXT_WINDOW = 1_000_000;
 const TOOL_PROMPT_TOKENS = 1000;
 /** An image, a sound or a file counts as at least this much, and not by the length of its encoding. */
 const MEDIA_TOKENS = 6000;
+/** A request that is longer than these allow for has text that its estimate missed, such as the keys of a schema. */
+const MAX_BYTES_PER_TOKEN = 8;
+const FRAME_BYTES = 256;
 const MEDIA = /^(input_)?(image|image_url|audio|file)$|^(document|computer_screenshot|image_generation_call)$/;
 const STORED = /^(item_reference|reasoning|compaction|container_upload)$/;
 
 export class WorstCase {
+  /** Its tokens allow for the length of the request, if an abort would leave them untold. */
+  readonly prompt: Prompt;
   readonly reach: Reach;
-  /** Of the request, without the encodings of its media. */
-  readonly bytes: number;
   /** A token for each byte, which no tokenizer exceeds. */
   readonly input: number;
   /** Of each reply. */
@@ -24,18 +27,17 @@ export class WorstCase {
   /** Whether the model reads anything that the request does not show, apart from what tools find. */
   readonly hidesInput: boolean;
 
-  constructor(
-    dialect: Dialect,
-    readonly prompt: Prompt,
-  ) {
+  constructor(dialect: Dialect, prompt: Prompt) {
     const { request, route, tokens, maxOutput, isText } = prompt;
     const { bytes, isPartial } = measure(request);
-    this.bytes = bytes;
     this.reach = dialect.reach(request, route);
     this.input = Math.max(tokens, bytes + (request.tools || request.functions ? TOOL_PROMPT_TOKENS : 0));
     this.output = maxOutput === undefined ? LONGEST_OUTPUT : Math.ceil(maxOutput / this.reach.replies);
     // A body that could not be read has no model.
     this.hidesInput = isPartial || this.reach.isStored || (isText && prompt.model === '');
+    const mayGoUntold = request.stream === true && !dialect.tellsInputFirst && !this.hidesInput;
+    const least = mayGoUntold ? Math.ceil((bytes - FRAME_BYTES) / MAX_BYTES_PER_TOKEN) : 0;
+    this.prompt = { ...prompt, tokens: Math.max(tokens, least) };
   }
 
   /** Whether the call can use more than `usages` allows for. */
