@@ -121,7 +121,7 @@ export class EvictedUsage {
 
   /** Keeps `bound` for the key of a record. */
   add(at: Offset): void {
-    if (this.cells === NONE) this.reserve();
+    if (this.cells.length === 0) this.reserve();
     this.addTo(this.selectRecord(at));
   }
 

@@ -79,6 +79,14 @@ it('an evicted log that is called on a beat, or nearly, is never below its true 
     }
   }));
 
+it('a table that was pruned to nothing forgives nobody when it fills', async () => {
+  for (const options of Object.values(KINDS)) {
+    const limiter = createLimiter({ ...options, limit: 1, maxKeys: 10, clock: manualClock(START) });
+    limiter.prune();
+    assert.equal(most(await inTurn(limiter, range(20), 5)), 1);
+  }
+});
+
 it('by default, a million customers get exactly 5 a month each', async () => {
   const limiter = createLimiter({ limit: 5, calendar: 'month', clock: manualClock(START) });
   const counts = await inTurn(
