@@ -232,6 +232,8 @@ export class LimiterTable extends HashTable {
 
   /** For a private table that has been pruned, and holds no more than `maxBlocks`. Keys that do not fit are evicted. */
   resize({ maxKeys, maxBlocks, whenFull }: TableSizes): void {
+    // The charges of keys that were evicted with no bounds are in none of the new ones.
+    if (this.evicted === undefined && whenFull === 'evict-lightest') this.refunds.disturb(0);
     if (whenFull !== 'evict-lightest') this.evicted = undefined;
     else if (this.evicted === undefined || maxKeys !== this.maxKeys) this.resizeBounds(maxKeys);
     if (whenFull === 'evict-lru' && this.lastUseCell === 0) this.addLastUse();

@@ -339,7 +339,11 @@ export class RefundIndex {
   repair(): void {
     const { table, points, pointWords } = this;
     const held = new Uint8Array(this.maxCells);
-    if (points[Meta.Changing] !== 0) this.clearEntry(this.entry(points[Meta.Changing] as Offset));
+    if (points[Meta.Changing] !== 0) {
+      // Its permits would otherwise pass for those of an evicted key.
+      this.disturb(0);
+      this.clearEntry(this.entry(points[Meta.Changing] as Offset));
+    }
     points[Meta.Changing] = 0;
     points[Meta.KeysWithPermits] = 0;
     for (let at = table.stride; at <= table.lastOffset; at = table.nextOffset(at)) {
@@ -355,11 +359,11 @@ export class RefundIndex {
     }
   }
 
-  /** For an empty private table. It keeps the last serial, since permits may outlive their keys. */
+  /** For an empty private table. It keeps the serials, since permits may outlive their keys. */
   shrink(): void {
     this.entries = NONE;
     this.entryWords = asWords(NONE);
-    this.setPoints(this.points.slice(0, Meta.Cells).fill(0, Meta.KeysWithPermits));
+    this.setPoints(this.points.slice(0, Meta.Cells).fill(0, Meta.KeysWithPermits, Meta.EvictedSerial));
   }
 
   /** The size of the pool follows the table's `maxKeys`, which a reload may change. */

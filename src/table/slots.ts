@@ -103,10 +103,11 @@ export class Slots implements Carries {
   rejoin(at: Offset, rate: CompiledRate, claim: Claim): void {
     this.findLevel(at, rate);
     const { calendar } = rate;
+    // A period with no `due` was opened by an adjustment, when the key's earlier ones were long over.
     const stillCounts =
       calendar === undefined
         ? rate.firstHit && claim.slot + rate.window > this.state.now
-        : (level.high - claim.slot) * Time.Minute < NEXT_PERIOD * calendar.mean;
+        : level.high !== 0 && (level.high - claim.slot) * Time.Minute < NEXT_PERIOD * calendar.mean;
     if (stillCounts) claim.slot = level.high;
   }
 
@@ -142,6 +143,8 @@ export class Slots implements Carries {
   /** For a calendar whose time has just been set back from `from`, before its keys are moved. */
   noteRewind(from: number): void {
     this.history.set([this.refunds.takeSerial(), from, this.state.now]);
+    // A bound does not tell the usage of the wrong date from that of the period to which it moves.
+    this.refunds.disturb(0);
   }
 
   /** Takes a claim through the changes since its charge, to where its usage is now and what is left of it. */

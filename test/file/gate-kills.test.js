@@ -177,3 +177,21 @@ test('files that were created through links to their folders find each other by 
   rmSync(path);
   assert.equal(createFileLimiter({ ...parts.options, path: leave(path, bytes) }).peek('key').used, 16);
 });
+
+test('a permit whose record was lost in a kill takes nothing from usage after a reset, in a full table', () => {
+  for (let step = 0, writes = 1; step < writes; step++) {
+    const path = newPath();
+    const options = { algorithm: 'fixed-window', limit: 1e6, window: '1h', maxKeys: 2, maxBlocks: 1 };
+    const limiter = watch(() => createFileLimiter({ ...options, clock: manualClock(0), path }));
+    const [kept, killed] = [0, 1].map(() => limiter.acquire('key', 400));
+    const look = () => readFileSync(path);
+    const images = afterEachWrite(() => killed.settle(1), 1, look);
+    writes = images.length;
+    writeFileSync(path, images[step], { flag: 'r+' });
+    limiter.reset('key');
+    limiter.allow('key', 500);
+    for (const other of ['a', 'b', 'c', 'd']) limiter.acquire(other, 1);
+    kept.settle(1);
+    assert.ok(limiter.peek('key').used >= 500, `write ${step}`);
+  }
+});

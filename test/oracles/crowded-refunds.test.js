@@ -62,6 +62,16 @@ function manyGiveBacks(create) {
   }
 }
 
+it('a refund reaches an evicted key after a table that has no records left is pruned', () => {
+  const limiter = createLimiter({ ...KINDS['fixed-window'], limit: 100, clock: manualClock(START), maxKeys: 1 });
+  const [evicted, held] = ['a', 'b'].map((key) => limiter.acquire(key, 90));
+  held.settle(0);
+  limiter.prune();
+  assert.equal(limiter.stats().keys, 0);
+  evicted.settle(10);
+  assert.equal(limiter.peek('a').used, 10);
+});
+
 function evictedPermits(create) {
   for (const [kind, options] of Object.entries(KINDS)) {
     it(`${kind}: a refund reaches a key that was evicted, since every other key had open permits too`, () => {
