@@ -12,6 +12,7 @@ import { oldestEntry } from '../../algorithms/sliding-log.js';
 import { TableCount } from '../../core/stats.js';
 import type { BlockKeys } from '../../table/block-keys.js';
 import { BlockCell, type BlockTable } from '../../table/blocks.js';
+import { copyBounds } from '../../table/copy-bounds.js';
 import { evict } from '../../table/evict.js';
 import { reclaimSome } from '../../table/expiry.js';
 import { type HashTable, Mark, Word } from '../../table/hash-table.js';
@@ -142,24 +143,16 @@ export class CarryOver {
     else to.convertRate(copy, writtenFor, this.rate);
   }
 
-  /** Blocks of bounds lie in the order of hashes, so each old one goes into those that cover the same range. */
   private copyBounds({ table: from, state, index }: Shard): void {
-    const { shards } = this.file.body;
-    const perShard = shards[0].table.evicted?.blocks;
+    const into = this.file.body.shards.flatMap(({ table }) => table.evicted ?? []);
     if (from.evicted === undefined || this.old.config.version === 1) return;
     if (from.evicted.isInUse && this.file.config.sizes.whenFull === 'deny') {
       const difference = 'holds the usage of evicted keys, which whenFull "deny" has no place for';
       throw mismatch(this.file.path, difference, 'Raise maxKeys, and keep whenFull until that usage has lapsed');
     }
-    if (perShard === undefined || (this.old.pagesAgree && !from.evicted.isInUse)) return;
+    if (into.length === 0 || (this.old.pagesAgree && !from.evicted.isInUse)) return;
     from.evicted.convert(this.shardRate(state, ShardCell.Rate), this.rate);
-    const { blocks } = from.evicted;
-    const [oldTotal, total] = [blocks * this.old.body.shards.length, perShard * shards.length];
-    for (let block = 0, place = index * blocks; block < blocks; block++, place++) {
-      for (let to = Math.floor((place * total) / oldTotal); to * oldTotal < (place + 1) * total; to++) {
-        shards[Math.floor(to / perShard)].table.evicted?.copyBlock(from.evicted, block, to % perShard);
-      }
-    }
+    copyBounds(from.evicted, index, this.old.body.shards.length, into);
   }
 
   private copyExtras(from: LimiterTable, at: Offset, to: LimiterTable, copy: Offset): void {
