@@ -110,6 +110,16 @@ test('a table that began with one key refunds many', () => {
   assert.deepEqual(new Set(permits.map((_, key) => limiter.peek(key).used)), new Set([20]));
 });
 
+test('a refund takes nothing from later usage, if its charge was forgiven before the reload', () => {
+  const limit = limitOf('limit: 100, window: 1h, algorithm: fixed-window', 'maxKeys: 2, whenFull: evict-lru');
+  const { limiter } = limit;
+  const [forgiven] = ['a', 'b', 'c'].map((key) => limiter.acquire(key, 50));
+  limit.reload('maxKeys: 2');
+  limiter.allow('a', 60);
+  forgiven.settle(0);
+  assert.equal(limiter.peek('a').used, 60);
+});
+
 test('the new settings apply', () => {
   const limit = limitOf('limit: 9, window: 1h', 'maxKeys: 2, maxBlocks: 1, whenFull: deny');
   const blocked = () => ['x', 'y', 'z'].map((key) => limit.limiter.block(key, 1000));
@@ -177,7 +187,10 @@ ${redis}`;
     assert.equal((await start('c')).reason, 'table-full');
 
     writeFileSync(service.file, rules(1));
-    assert.match((await service.reload()).error, /"quota" holds the usage of 2 keys/);
+    const { error } = await service.reload();
+    if (place === 'memory') assert.match(error, /"quota" holds the usage of 2 keys/);
+    else assert.equal(error, undefined);
+    assert.deepEqual([await quota(), (await start('c')).reason], [[429, 429, 429, 429], 'table-full']);
     writeFileSync(service.file, rules(100));
     assert.deepEqual((await service.reload()).newLimits, []);
     assert.deepEqual(await quota(), [429, 429, 429, 429]);

@@ -84,7 +84,7 @@ export class InFlightStore implements SyncStore {
     this.reservations.limitChanged();
   }
 
-  /** For the service's reloads, which first check that no more than `maxKeys` keys hold permits. */
+  /** For the service's reloads, whose `maxKeys` is no less than the keys that hold permits. */
   resize({ maxKeys }: { readonly maxKeys: number }): void {
     this.table.maxKeys = maxKeys;
     Object.assign(this.settings, { maxKeys });

@@ -245,7 +245,7 @@ export class MemoryStore extends TableStore implements FastPath {
     this.reservations.limitChanged();
   }
 
-  /** For the service's reloads, which first check that the sizes can hold what is in force. */
+  /** For the service's reloads, whose sizes can hold what is in force. */
   resize(sizes: TableSizes): void {
     this.prune();
     this.table.resize(sizes);

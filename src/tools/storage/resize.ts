@@ -13,9 +13,12 @@ import type { AnyInFlight, AnyLimiter, RateOptions } from './backend.js';
 type Resizable = AnyLimiter | AnyInFlight;
 type Options = Partial<TableSizes>;
 
-/** Throws if the sizes of `options` have no room for what is in force. `keysOption` is the rules' name for `maxKeys`. */
+/**
+ * Throws if the sizes of `options` have no room for what is in force. `keysOption` is the rules' name for `maxKeys`.
+ * A fallback refuses nothing: it holds copies of the server's usage, and other ones in each worker.
+ */
 export function checkRoom(limiter: Resizable, options: Options, keysOption: string = 'maxKeys'): void {
-  const change = changeOf(limiter, options);
+  const change = limiter.isAsync ? undefined : changeOf(limiter, options);
   if (change === undefined) return;
   const { store, sizes } = change;
   const refuse = (held: string, option: string, value: unknown): never => {
@@ -24,21 +27,27 @@ export function checkRoom(limiter: Resizable, options: Options, keysOption: stri
       `The limit ${show(limiter.name)} holds ${held}, which ${option} ${show(value)} has no room for. ${fix}.`,
     );
   };
-  store.prune();
-  const table = store instanceof InFlightStore ? undefined : store.table;
-  const keys = table === undefined ? store.table.size : keysInForce(table);
-  const blocks = table?.blocks?.size ?? 0;
-  if (keys > sizes.maxKeys) refuse(`the usage of ${keys} keys`, keysOption, sizes.maxKeys);
-  if (blocks > sizes.maxBlocks) refuse(`the blocks of ${blocks} keys`, 'maxBlocks', sizes.maxBlocks);
-  if (table?.evicted?.isInUse && sizes.whenFull !== 'evict-lightest') {
-    refuse('the usage of evicted keys', 'whenFull', sizes.whenFull);
-  }
+  const { maxKeys, maxBlocks, whenFull } = withRoom(store, sizes);
+  if (maxKeys > sizes.maxKeys) refuse(`the usage of ${maxKeys} keys`, keysOption, sizes.maxKeys);
+  if (maxBlocks > sizes.maxBlocks) refuse(`the blocks of ${maxBlocks} keys`, 'maxBlocks', sizes.maxBlocks);
+  if (whenFull !== sizes.whenFull) refuse('the usage of evicted keys', 'whenFull', sizes.whenFull);
 }
 
-/** `options` must have passed `checkRoom`. */
 export function resize(limiter: Resizable, options: Options): void {
   const change = changeOf(limiter, options);
-  change?.store.resize(change.sizes);
+  change?.store.resize(withRoom(change.store, change.sizes));
+}
+
+/** The sizes nearest to these that hold what is in force. */
+function withRoom(store: MemoryStore | InFlightStore, sizes: TableSizes): TableSizes {
+  store.prune();
+  if (store instanceof InFlightStore) return { ...sizes, maxKeys: Math.max(sizes.maxKeys, store.table.size) };
+  const { table } = store;
+  return {
+    maxKeys: Math.max(sizes.maxKeys, keysInForce(table)),
+    maxBlocks: Math.max(sizes.maxBlocks, table.blocks?.size ?? 0),
+    whenFull: table.evicted?.isInUse ? 'evict-lightest' : sizes.whenFull,
+  };
 }
 
 function changeOf(
