@@ -22,7 +22,7 @@ function running(t, create, options) {
     mock.mock.restore();
     return limiter.peek('key').remaining;
   };
-  return { later, timers };
+  return { limiter, later, timers };
 }
 
 for (const [create, name, more] of KINDS) {
@@ -38,6 +38,14 @@ for (const [create, name, more] of KINDS) {
     assert.deepEqual([later(), later()], [4, 4]);
     await other.kill();
     assert.deepEqual([later(), timers.length], [99, 0]);
+  });
+
+  test(`${name}: a limiter that has been closed does not put its rate back`, async (t) => {
+    const options = { ...more, path: newPath(), limit: 100 };
+    const { limiter, later, timers } = running(t, create, options);
+    limiter.close();
+    await run({ ...options, limit: 5 }, `${name}(options); say(1);`);
+    assert.deepEqual([later(), timers.length], [4, 0]);
   });
 
   test(`${name}: an update by a script with the same options outlives the script`, async (t) => {

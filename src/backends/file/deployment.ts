@@ -18,24 +18,45 @@ export interface Deployable<Store> {
 }
 
 export interface FollowsRate {
+  readonly reservations: { readonly closed: boolean };
   /** Called when a call finds that the rate has changed. */
   onRateChange: (() => void) | undefined;
 }
 
+const deployments: WeakMap<FollowsRate, Deployment<FollowsRate>> = new WeakMap();
+
+/** For an opening whose options have changed, before it puts their rate in force. It then counts as the last opening. */
+export function changeOptions<Store extends FollowsRate>(store: Store, content: Deployable<Store>): void {
+  deployments.get(store)?.changeOptions(content);
+}
+
 /** One opening's claim on the rate. */
 export class Deployment<Store extends FollowsRate> {
-  private readonly wanted: number;
+  private wanted: number;
   private isWatching: boolean = false;
 
   constructor(
     private readonly fd: number,
     private readonly state: Float64Array,
-    private readonly content: Deployable<Store>,
+    private content: Deployable<Store>,
     private readonly store: Store,
   ) {
     this.wanted = digest(content.rate);
     system().share(fd, lockByteOf(this.wanted));
     store.onRateChange = () => this.watch();
+    deployments.set(store, this);
+  }
+
+  changeOptions(content: Deployable<Store>): void {
+    const { fd, state } = this;
+    const before = lockByteOf(this.wanted);
+    this.content = content;
+    this.wanted = digest(content.rate);
+    // Other openings must never find the options of the last deploy without a lock.
+    system().share(fd, lockByteOf(this.wanted));
+    state[StateCell.Deployed] = this.wanted;
+    state[StateCell.Deploying] = 0;
+    if (before !== lockByteOf(this.wanted)) system().unlock(fd, before);
   }
 
   /** The caller holds `LockByte.Opening`. */
@@ -51,8 +72,10 @@ export class Deployment<Store extends FollowsRate> {
     state[StateCell.Deploying] = 0;
   }
 
-  private get isInForce(): boolean {
-    return this.state[StateCell.Deployed] === this.wanted && this.state[StateCell.Deploying] === 0;
+  /** A limiter that has been closed may have been replaced by one with other options, so it puts nothing back. */
+  private get isDisplaced(): boolean {
+    const isInForce = this.state[StateCell.Deployed] === this.wanted && this.state[StateCell.Deploying] === 0;
+    return !isInForce && !this.store.reservations.closed;
   }
 
   /** Whether another opening has the options of the last deploy. */
@@ -62,7 +85,7 @@ export class Deployment<Store extends FollowsRate> {
   }
 
   private watch(): void {
-    if (this.isWatching || this.isInForce) return;
+    if (this.isWatching || !this.isDisplaced) return;
     this.isWatching = true;
     // The timer must not keep a limiter that the program has dropped.
     const reference = new WeakRef(this);
@@ -73,7 +96,7 @@ export class Deployment<Store extends FollowsRate> {
     const { mayBlock } = lockWaits;
     lockWaits.mayBlock = false;
     try {
-      if (!this.isInForce && !this.hasRival) this.takeOver();
+      if (this.isDisplaced && !this.hasRival) this.takeOver();
     } catch {
       // A lock is busy, or the user's clock has thrown. The next check tries again.
     }

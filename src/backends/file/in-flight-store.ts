@@ -8,6 +8,7 @@ import type { Policy, Receipt, SyncStore } from '../../gate/store.js';
 import { KeyFingerprint } from '../../table/fingerprint.js';
 import { InFlightStore, inFlightInfo } from '../memory/in-flight.js';
 import { lockCells } from '../sharded/locks.js';
+import type { Deployable } from './deployment.js';
 import { damagedFile } from './errors.js';
 import { isCount } from './format.js';
 import type { Holder } from './holder.js';
@@ -169,7 +170,7 @@ export function inFlightContent(
   return {
     fixed: { algorithm: 'in-flight' },
     sizes: () => ({ maxKeys: settings.maxKeys }),
-    rate: String(limit),
+    ...deployableLimit(limit),
 
     layOut({ sizes, secret }, regions): InFlightBody {
       const cells = { limit: regions.allocate(1), counts: regions.allocate(TableCount.Cells) };
@@ -203,6 +204,12 @@ export function inFlightContent(
     },
 
     join: (file, holder) => new FileInFlightStore(settings, file, holder),
+  };
+}
+
+export function deployableLimit(limit: number): Deployable<FileInFlightStore> {
+  return {
+    rate: String(limit),
     rateOf: (store) => String(store.policy.info.limit),
     deploy: (store) => store.update({ limit }),
   };

@@ -7,6 +7,7 @@ import { noteOpen } from '../sharded/open-stores.js';
 import { ShardedStore } from '../sharded/store.js';
 import { CarryOver } from './carry-over.js';
 import { addressFrom } from './coordinator.js';
+import type { Deployable } from './deployment.js';
 import { damagedFile } from './errors.js';
 import { StateCell } from './format.js';
 import { allowedCounter, type Holder } from './holder.js';
@@ -61,6 +62,14 @@ function rateText({ limit, windowMs, burst, calendar }: RateSettings): string {
   return [limit, windowMs, burst, calendar?.timeZone, calendar?.anchor ?? calendar?.startsOn].join();
 }
 
+export function deployableRate(rate: RateSettings): Deployable<FileStore> {
+  return {
+    rate: rateText(rate),
+    rateOf: (store) => rateText(store.policy.settings),
+    deploy: (store) => store.replaceRate(rate),
+  };
+}
+
 /** A size that is not in `given` is a default, which never makes a file smaller. */
 export function limiterContent(
   settings: LimiterSettings,
@@ -78,7 +87,7 @@ export function limiterContent(
       whenFull,
       countPerKey,
     }),
-    rate: rateText(rate),
+    ...deployableRate(rate),
     layOut: (config, regions) => layOutLimiter(config, settings, regions),
 
     check(file: LimiterFile): void {
@@ -123,7 +132,5 @@ export function limiterContent(
     },
 
     isSound: (file) => isSoundLimiter(file, rate),
-    rateOf: (store) => rateText(store.policy.settings),
-    deploy: (store) => store.replaceRate(rate),
   };
 }

@@ -60,16 +60,18 @@ export interface Content<Sizes extends Values, Body, Store> extends Deployable<S
   join(file: MappedFile<Sizes, Body>, holder: Holder): Store;
 }
 
+/** Unless it `deploys`, an opening leaves the rate of a file that exists alone. */
 export function openFile<Sizes extends Values, Body, Store extends FollowsRate>(
   path: unknown,
   content: Content<Sizes, Body, Store>,
+  deploys: boolean = true,
 ): Store {
   if (typeof path !== 'string' || path === '' || path.includes('\0')) {
     throw invalidOption('path', path, 'Name a file in a folder that exists, such as "/var/lib/app/api.limit".');
   }
   system();
   try {
-    return new Opening(realPath(path), content).open();
+    return new Opening(realPath(path), content, deploys).open();
   } catch (error) {
     throw accessError(resolve(path), error);
   }
@@ -86,6 +88,7 @@ class Opening<Sizes extends Values, Body, Store extends FollowsRate> {
   constructor(
     private readonly path: string,
     private readonly content: Content<Sizes, Body, Store>,
+    private readonly deploys: boolean,
   ) {}
 
   open(): Store {
@@ -233,8 +236,9 @@ class Opening<Sizes extends Values, Body, Store extends FollowsRate> {
     if (isAlone) content.recover(file);
     const store = content.join(file, new Holder(fd, path, file.slots));
     this.releaseUnused(fd, mapping);
+    const deployment = new Deployment(fd, file.state, content, store);
     // It is the last step, so that an opening which fails or is killed leaves the rate alone.
-    new Deployment(fd, file.state, content, store).deploy();
+    if (this.deploys) deployment.deploy();
     system().unlock(fd, LockByte.Opening);
     this.descriptors.delete(fd);
     this.mappings.delete(mapping);

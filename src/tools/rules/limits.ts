@@ -8,7 +8,7 @@ import { COMBINABLE, type Combinable } from '../../limiter/base.js';
 import { type AnyInFlight, type AnyLimiter, type Backend, type RateOptions, TRIAL_SUFFIX } from '../storage/backend.js';
 import { fileSizes } from '../storage/file-sizes.js';
 import type { Demand } from '../storage/gates.js';
-import { replaceRate } from '../storage/replace-rate.js';
+import { replaceLimit, replaceRate } from '../storage/replace-rate.js';
 import { resize } from '../storage/resize.js';
 import { isInFlight, type LimitSpec } from './rules.js';
 import { viewForKey } from './views.js';
@@ -61,7 +61,7 @@ export function updateLimit(limit: Limit): void {
   const { options } = limit;
   resize(limit.limiter, options);
   if (!isRateLimit(limit)) {
-    limit.limiter.update({ limit: options.limit });
+    replaceLimit(limit.limiter, options.limit);
     return;
   }
   const { limiter } = limit;

@@ -22,7 +22,7 @@ import { loneSpec } from '../../../limiter/base.js';
 import { syncCore } from '../../../limiter/sync.js';
 import { type Backend, MEMORY_STORAGE, type Storage, TRIAL_SUFFIX } from '../backend.js';
 import { fileSizes } from '../file-sizes.js';
-import { replaceRate } from '../replace-rate.js';
+import { replaceLimit, replaceRate } from '../replace-rate.js';
 import { pathInUse } from './deleted.js';
 import { importBlockLists, moveTrialFile } from './released-state.js';
 
@@ -84,7 +84,7 @@ export function fileBackend(folder: string, { isStarting = false, temporaryOwner
       const path = pathOf(options.name, kind);
       const liveName = options.name.replace(TRIAL_SUFFIX, '');
       if (liveName !== options.name) moveTrialFile(join(folder, fileName(liveName, kind)), path);
-      const core = syncCore(loneSpec(openFile(path, { ...limiterContent(settings, sized), deploy: keepRate })));
+      const core = syncCore(loneSpec(openFile(path, limiterContent(settings, sized), false)));
       const limiter = new ShardedLimiter(core, core.policies);
       deploy(() => {
         replaceRate(limiter, options);
@@ -95,9 +95,9 @@ export function fileBackend(folder: string, { isStarting = false, temporaryOwner
     createInFlight(options): InFlight {
       const { name, limit, maxKeys = BRIEF_MAX_KEYS } = options;
       const content = inFlightContent({ ...tableSettings({ name, maxKeys }), ...queueSettings({}) }, limit);
-      const core = syncCore(loneSpec(openFile(pathOf(name, 'in-flight'), { ...content, deploy: keepRate })));
+      const core = syncCore(loneSpec(openFile(pathOf(name, 'in-flight'), content, false)));
       const inFlight = new InFlightLimit(core, core.policies);
-      deploy(() => inFlight.update({ limit }));
+      deploy(() => replaceLimit(inFlight, limit));
       return inFlight;
     },
     // This is asked every second, and the search for a deleted file is slow, so that is left to a process's start.
@@ -118,8 +118,6 @@ export function fileBackend(folder: string, { isStarting = false, temporaryOwner
 interface FileOptions extends Pick<Storage, 'temporaryOwner'> {
   isStarting?: boolean;
 }
-
-function keepRate(): void {}
 
 /** What a file cannot change. The kind is in the file's name, so that another kind starts afresh, as in Redis. */
 function kindOf({ algorithm, align, calendar }: RateSettings): string {
