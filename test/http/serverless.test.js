@@ -177,6 +177,32 @@ describe('workerd', { skip, concurrency: true }, () => {
     assert.deepEqual(await ask('amounts'), [5, -5]);
   });
 
+  it("charges a budget for a vendor's reply by the time that its body ends", async (t) => {
+    const source = `import { createLimiter } from 'rateshield';
+      import { openai } from 'rateshield/vendors';
+      const limiter = createLimiter({ limit: 1e7, window: '400d', algorithm: 'sliding-log' });
+      const reply = { choices: [], usage: { prompt_tokens: 1, completion_tokens: 7 } };
+      const headers = { 'content-type': 'text/event-stream' };
+      const events = () => new Response('data: ' + JSON.stringify(reply) + '\\n\\n', { headers });
+      const quota = openai({
+        members: { budget: { limiter, cost: ({ output }) => output } },
+        fetch: async (_, { body }) => (JSON.parse(body).stream ? events() : Response.json(reply)),
+      });
+      const routes = {
+        async calls() {
+          const used = [];
+          for (const request of [{}, { stream: true }, { stream: true, web_search_options: {} }]) {
+            const body = JSON.stringify({ model: 'mock', ...request });
+            const init = { method: 'POST', body, signal: new AbortController().signal };
+            await (await quota.fetch({ key: 'a' })('http://mock.invalid/v1/chat/completions', init)).text();
+            used.push(limiter.peek('a').used);
+          }
+          return Response.json(used);
+        },
+      };`;
+    assert.deepEqual(await askerOf((await startWorker(t, '2025-01-01', source)).target, '')('calls'), [7, 14, 21]);
+  });
+
   it('lets the lease of a cancelled request lapse', async (t) => {
     const { target } = await startWorker(t, '2025-01-01');
     const ask = askerOf(target, '');

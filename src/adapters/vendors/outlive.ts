@@ -24,7 +24,9 @@ export function outliveCaller(
       if (!hasBody(response)) return resolve(response);
       const [body, copy] = (response.body as ReadableStream<Uint8Array>).tee();
       // The pipe listens to the signal until it ends, so it must not wait for a reader.
-      const buffer = new TransformStream<Uint8Array, Uint8Array>({}, undefined, { highWaterMark: Infinity });
+      const buffer = new TransformStream<Uint8Array, Uint8Array>({}, undefined, {
+        highWaterMark: Number.MAX_SAFE_INTEGER,
+      });
       resolve(withBody(response, copy.pipeThrough(buffer, { signal })));
       await body.pipeTo(new WritableStream());
     };
