@@ -187,7 +187,7 @@ export function lastOutPeriod(table: LimiterTable, at: Offset, calendar: Calenda
 function restoreBucket(table: LimiterTable, at: Offset, { until, amount, extra }: Bound): void {
   const { cells, now, rate } = table;
   bucket.keyLimit = extra;
-  refillTime(table.rateOfBucket(bucket, rate), amount);
+  refillTime(extra === 0 ? rate : table.rateOfBucket(bucket, rate), amount);
   if (extra !== 0 && mulDivArgs.quotient < until - now) {
     // The bound stands for buckets that refill at different rates, and must last as long as the slowest.
     bucket.keyLimit = Math.max(1, Math.floor((amount * rate.window) / (until - now)));

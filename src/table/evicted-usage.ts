@@ -45,6 +45,7 @@ const enum Slot {
   TagWord = 3,
   BlockCells = 16,
   PlacesPerBlock = 4,
+  WeightMask = 0x7fffffff - (BlockCells - 1),
 }
 
 /**
@@ -74,6 +75,8 @@ export class EvictedUsage {
   /** Where an algorithm has no use for `extra`, the tag takes its bits too. */
   private readonly tagMask: number;
   private tag: number = 0;
+  /** Never read. It keeps the compiler from dropping the loads of `prefetch`. */
+  prefetched: number = 0;
 
   /** `places` is the table's even share of the keys, if it is one of several `shards`. */
   constructor(
@@ -95,10 +98,20 @@ export class EvictedUsage {
     return this.table.counts[TableCount.EvictedUntil] > this.table.now;
   }
 
+  /** Loads the block of the key in the table's `fingerprint`, so that its cache misses overlap those of the key's search. */
+  prefetch(): void {
+    const { words } = this;
+    if (words.length === 0) return;
+    const first = 2 * this.floorOf(this.table.fingerprint.hash);
+    // The block need not start on a cache line, and so may lie on three.
+    this.prefetched = (words[first] ^ words[first + Slot.BlockCells] ^ words[first + 2 * Slot.BlockCells - 1]) & 1;
+  }
+
   /** Sets `into` for the key in the table's `fingerprint`. */
   find(into: Bound): Found {
-    const { w0, w1, w2, w3 } = this.table.fingerprint;
-    return this.findIn(this.select(w0, w1, w2, w3), into);
+    const { w0, w1, w2, w3, hash, hasher } = this.table.fingerprint;
+    this.tag = hasher.of(w1, w2, w3, w0) & this.tagMask;
+    return this.findIn(this.floorOf(hash), into);
   }
 
   /** Whether the key of a record has a bound. */
@@ -180,19 +193,21 @@ export class EvictedUsage {
     this.setCells(NONE);
   }
 
-  /** Sets `tag` for a fingerprint, and returns its block's floor. */
-  private select(w0: number, w1: number, w2: number, w3: number): number {
-    const { hasher } = this.table.fingerprint;
-    this.tag = hasher.of(w1, w2, w3, w0) & this.tagMask;
+  private floorOf(hash: number): number {
     // The hash's first bits have picked the shard, so blocks lie in the order of hashes over all shards.
-    const place = (Math.imul(hasher.of(w0, w1, w2, w3), this.shards) >>> 0) * 2 ** -32;
+    const place = (Math.imul(hash, this.shards) >>> 0) * 2 ** -32;
     return ((place * this.blocks) | 0) * Slot.BlockCells;
   }
 
+  /** Sets `tag` for a record's key, and returns its block's floor. */
   private selectRecord(at: Offset): number {
-    const { words } = this.table;
-    const word = 2 * at + Word.W0;
-    return this.select(words[word], words[word + 1], words[word + 2], words[word + 3]);
+    const { words, fingerprint } = this.table;
+    const w0 = words[2 * at + Word.W0];
+    const w1 = words[2 * at + Word.W1];
+    const w2 = words[2 * at + Word.W2];
+    const w3 = words[2 * at + Word.W3];
+    this.tag = fingerprint.hasher.of(w1, w2, w3, w0) & this.tagMask;
+    return this.floorOf(fingerprint.hasher.of(w0, w1, w2, w3));
   }
 
   private findIn(floor: number, into: Bound): Found {
@@ -205,8 +220,10 @@ export class EvictedUsage {
   /** The slot that has `tag`, or 0. Even once it has worn off, it tells that the floor has nothing of that tag's. */
   private slotIn(floor: number): number {
     const { words, tag, tagMask } = this;
-    for (let slot = floor + Slot.Cells; slot < floor + Slot.BlockCells; slot += Slot.Cells) {
-      if ((words[2 * slot + Slot.TagWord] & tagMask) === tag && this.cells[slot] !== 0) return slot;
+    // `| 0` spares checks for overflow.
+    const end = (floor + Slot.BlockCells) | 0;
+    for (let slot = (floor + Slot.Cells) | 0; slot < end; slot = (slot + Slot.Cells) | 0) {
+      if ((words[(slot << 1) | Slot.TagWord] & tagMask) === tag && this.cells[slot] !== 0) return slot;
     }
     return 0;
   }
@@ -220,12 +237,10 @@ export class EvictedUsage {
     // `find` takes a slot for all that is known of its tag, so a new slot includes the floor.
     if (this.read(floor, stored)) this.merge(bound, stored);
     const slot = this.lightestIn(floor);
-    if (this.read(slot, merging)) {
-      const isLighter = merging.amount < bound.amount;
-      this.raise(floor, isLighter ? merging : bound);
-      if (!isLighter) return;
-    }
-    this.write(slot, bound);
+    const isTaken = this.read(slot, merging);
+    const isLighter = isTaken && merging.amount < bound.amount;
+    if (isLighter) this.raise(floor, merging);
+    this.write(isTaken && !isLighter ? floor : slot, bound);
   }
 
   /** For another block's floor, whose keys may have any of the tags that have a slot here. */
@@ -236,19 +251,20 @@ export class EvictedUsage {
     }
   }
 
+  /** Of slots that are over, the one that ended first is the lightest. */
   private lightestIn(floor: number): number {
-    const { cells, floats } = this;
+    const { cells, words } = this;
     const { now } = this.table;
-    let lightest = 0;
-    let least = Number.POSITIVE_INFINITY;
-    for (let slot = floor + Slot.Cells; slot < floor + Slot.BlockCells; slot += Slot.Cells) {
-      // Of those that are over, the one that ended first is the lightest.
-      const weight = cells[slot] > now ? floats[2 * slot + Slot.AmountWord] : cells[slot] - now;
-      if (lightest !== 0 && weight >= least) continue;
-      least = weight;
-      lightest = slot;
+    const end = (floor + Slot.BlockCells) | 0;
+    let over = 0;
+    let least: number = Slot.WeightMask | (Slot.BlockCells - 1);
+    for (let slot = (floor + Slot.Cells) | 0; slot < end; slot = (slot + Slot.Cells) | 0) {
+      if (cells[slot] <= now && (over === 0 || cells[slot] < cells[over])) over = slot;
+      // This avoids a branch, which could not be predicted. Floats order as their bits do, and the lowest hold the slot.
+      const lighterBy = (((words[(slot << 1) | Slot.AmountWord] & Slot.WeightMask) | (slot - floor)) - least) | 0;
+      least = (least + (lighterBy & (lighterBy >> 31))) | 0;
     }
-    return lightest;
+    return over || floor | (least & (Slot.BlockCells - 1));
   }
 
   private raise(slot: number, by: Bound): void {
@@ -273,10 +289,12 @@ export class EvictedUsage {
     let extra = Math.max(into.extra, other.extra);
     let { until } = later;
     if (algorithmId === AlgorithmId.TokenBucket) {
-      // An old amount would otherwise last for as long as newer usage is merged into it.
-      const { now, rate } = this.table;
-      const owed = ((earlier.until - now) * (earlier.extra === 0 ? rate.limit : earlier.extra)) / rate.window;
-      amount = Math.max(later.amount, Math.min(earlier.amount, Math.ceil(owed)));
+      if (earlier.amount > later.amount) {
+        // An old amount would otherwise last for as long as newer usage is merged into it.
+        const { now, rate } = this.table;
+        const owed = ((earlier.until - now) * (earlier.extra === 0 ? rate.limit : earlier.extra)) / rate.window;
+        amount = Math.max(later.amount, Math.min(earlier.amount, Math.ceil(owed)));
+      }
       if (into.extra !== other.extra && into.extra * other.extra === 0) extra = Math.max(extra, this.table.rate.limit);
     } else if (algorithmId === AlgorithmId.SlidingWindow && areApart) {
       amount = later.amount;

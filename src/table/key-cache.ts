@@ -1,5 +1,6 @@
 import type { Offset } from '../algorithms/cells.js';
 import type { Key, KeyList } from '../core/types.js';
+import type { EvictedUsage } from './evicted-usage.js';
 import { Tag } from './fingerprint.js';
 import { type HashTable, Mark, Word } from './hash-table.js';
 
@@ -11,9 +12,11 @@ const enum IntegerPairs {
 
 const NO_INTEGERS: Int32Array = /* @__PURE__ */ new Int32Array(2);
 
+type CachedTable = HashTable & { readonly evicted?: EvictedUsage | undefined };
+
 /** Remembers the offsets of a small private table's keys, so that finding one again needs no fingerprint. */
 export class KeyCache {
-  private readonly table: HashTable;
+  private readonly table: CachedTable;
   /** The record of each cached string, or 0 once it is removed. */
   private readonly records: StringCache = new StringCache(() => this.clearCacheIndexes());
   /** The cached strings, always fewer than `Mark.Max`. A record's header holds its index here, or 0 for none. */
@@ -21,12 +24,13 @@ export class KeyCache {
   /** Pairs of a 32-bit integer and its record, placed by the integer's low bits. */
   private integers: Int32Array = NO_INTEGERS;
   private pairMask: number = 0;
+  private lastFound: Offset = 0;
   /** Bound, which keeps V8 from spending the inlining budget of `find`'s callers on it. */
   private readonly search: (key: Key) => Offset = this.findByFingerprint.bind(this);
 
   /** `find` treats the keys in `hidden` as absent, which keeps them off the fast paths at no cost to other keys. */
   constructor(
-    table: HashTable,
+    table: CachedTable,
     private readonly hidden: ReadonlyMap<Key, unknown>,
   ) {
     this.table = table;
@@ -128,7 +132,10 @@ export class KeyCache {
     const { table, records, hidden } = this;
     table.fingerprint.set(key);
     if (hidden.size > 0 && hidden.has(key)) return 0;
+    // A key that follows an absent one is likely to be absent too, as in a flood.
+    if (this.lastFound === 0) table.evicted?.prefetch();
     const at = table.find();
+    this.lastFound = at;
     if (at === 0) records.noteAbsent();
     else if (records.noteFound(key, table.size) === true) this.add(key, at);
     return at;
