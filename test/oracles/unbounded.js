@@ -191,6 +191,7 @@ export function fullTableStaysFair(create) {
     });
 
     it(`${kind}: a flood of ten times the keys takes under 10% from a newcomer, and wears off`, async () => {
+      seedProduct(1);
       const clock = manualClock(START);
       const limiter = open(100, 1000, clock);
       await inTurn(limiter, names('flood', 10_000), 1);
