@@ -189,13 +189,14 @@ export function findSteps(state: AlgorithmState, at: Offset, usage: Bound, timin
   if (state.words[2 * at + ListEnd.Head] === 0) return;
   cover.start(usage, timing);
   const hits = usage.amount / state.cells[at + Cell.NewestCost];
-  if (hits <= Pace.MostBeats && Number.isInteger(hits)) {
+  // A pace takes an entry for each hit. Many unit costs do without it, since no group's end cuts one of them in two.
+  if (hits <= (hits === usage.amount ? Steps.Groups : Pace.MostBeats) && Number.isInteger(hits)) {
     cover.size = usage.amount / hits;
     cover.measure(state, at);
     // The newest gap may hold refused calls.
     if (cover.packPace(usage, 1, timing) || cover.packPace(usage, 2, timing)) return;
-    // With a few unit costs, the ends are already those of the groups.
-    if (cover.size !== 1 || hits > Steps.Groups) cover.start(usage, timing);
+    // With unit costs, the ends are already those of the groups.
+    if (cover.size !== 1) cover.start(usage, timing);
   }
   cover.measure(state, at);
   cover.pack(usage);
