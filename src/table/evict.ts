@@ -6,13 +6,14 @@
 // flood do not, a key whose bound would get no slot stays, and one whose bound would goes instead.
 
 import { dueOf, Schedule, startSchedule, Time } from '../algorithms/calendar-window.js';
-import { Cell, type Offset, result } from '../algorithms/cells.js';
+import { Cell, Mode, type Offset, result } from '../algorithms/cells.js';
+import { admit } from '../algorithms/dispatch.js';
 import { mulDivArgs } from '../algorithms/exact.js';
-import { AlgorithmId, refillTime } from '../algorithms/rate.js';
+import { AlgorithmId, type CompiledRate, refillTime } from '../algorithms/rate.js';
 import { ListEnd } from '../algorithms/sliding-log.js';
 import type { Calendar } from '../core/calendar.js';
 import { TableCount } from '../core/stats.js';
-import { type Bound, bound, type EvictedUsage } from './evicted-usage.js';
+import { type Bound, bound, type EvictedUsage, Found } from './evicted-usage.js';
 import type { LimiterTable } from './limiter-table.js';
 import { findSteps, splitIntoSteps } from './log-steps.js';
 
@@ -48,6 +49,31 @@ export function evict(table: LimiterTable, returning?: Bound): void {
   table.keepBound(victim);
   table.drop(victim);
   if (newcomer.weight === 0) counts[TableCount.SharedPlace] = victim;
+}
+
+/**
+ * Charges one unit to the absent key in a private table's `fingerprint`, and evicts it in the same step, as the next key
+ * of a flood would. False, with nothing changed, unless the key starts from a floor, fits, and has no better place.
+ */
+export function chargeAndEvict(table: LimiterTable, rate: CompiledRate): boolean {
+  const { evicted, algorithmId, cells } = table;
+  // A log's hits and a calendar's schedule need a record of their own.
+  if (algorithmId === AlgorithmId.SlidingLog || algorithmId === AlgorithmId.Calendar) return false;
+  if (table.size < table.maxKeys || evicted?.credit !== 0 || table.expiry.mayHaveExpired(table)) return false;
+  if (!evicted.isInUse || evicted.find(bound) !== Found.Floor) return false;
+  if (algorithmId === AlgorithmId.TokenBucket && bound.extra !== 0) return false;
+  // The record that stands for absent keys serves as scratch, and gets its zeros back.
+  restore(table, 0, bound);
+  startOwnWindow(table, 0);
+  const fits = admit(table, 0, rate, 1, Mode.Charge);
+  summarize(table, 0);
+  cells[0] = 0;
+  cells[Cell.Used] = 0;
+  if (algorithmId === AlgorithmId.SlidingWindow) cells[Cell.Previous] = 0;
+  if (fits === false) return false;
+  evicted.addOverFloor();
+  table.counts[TableCount.Evicted]++;
+  return true;
 }
 
 function lightOrShared(table: LimiterTable, shared: Offset): Offset {

@@ -138,6 +138,11 @@ export class EvictedUsage {
     this.addTo(this.selectRecord(at));
   }
 
+  /** Keeps `bound` for the key for which `find` has just given a floor. */
+  addOverFloor(): void {
+    this.addWithoutSlot(this.floorOf(this.table.fingerprint.hash));
+  }
+
   /** Makes the bounds hold under a new rate. Doing so twice only raises them further. */
   convert(from: CompiledRate, to: CompiledRate): void {
     if (!this.isInUse || this.algorithmId === AlgorithmId.Calendar) return;
@@ -230,10 +235,11 @@ export class EvictedUsage {
 
   private addTo(floor: number): void {
     const own = this.slotIn(floor);
-    if (own !== 0) {
-      this.raise(own, bound);
-      return;
-    }
+    if (own === 0) this.addWithoutSlot(floor);
+    else this.raise(own, bound);
+  }
+
+  private addWithoutSlot(floor: number): void {
     // `find` takes a slot for all that is known of its tag, so a new slot includes the floor.
     if (this.read(floor, stored)) this.merge(bound, stored);
     const slot = this.lightestIn(floor);

@@ -11,6 +11,7 @@ import { reportDecision } from '../../gate/observers.js';
 import type { Reservations } from '../../gate/reservations.js';
 import { type FastPath, KeyStatus } from '../../gate/store.js';
 import { Conversion } from '../../table/conversion.js';
+import { chargeAndEvict } from '../../table/evict.js';
 import type { Bound } from '../../table/evicted-usage.js';
 import { findNextExpiry, reclaimPastGrace, reclaimSome } from '../../table/expiry.js';
 import { KeyFingerprint } from '../../table/fingerprint.js';
@@ -311,6 +312,10 @@ export class MemoryStore extends TableStore implements FastPath {
   private decideNewKey(policy: TablePolicy, out: Decision | null, key: Key): boolean {
     const { table } = this;
     this.readClock(policy.cachesClock);
+    if (out === null && this.toldFull === true && chargeAndEvict(table, policy.rate) === true) {
+      table.counts[TableCount.Allowed]++;
+      return true;
+    }
     this.at = 0;
     this.keyRefused = false;
     this.recall(policy, key, 1);
