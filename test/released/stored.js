@@ -10,17 +10,22 @@ export const unpack = (path) => gunzipSync(readFileSync(join(FOLDER, `${path}.gz
 /** Where a record has its times: its end, its writing, the clock's last reading and the end of its block. */
 const TIME_OFFSETS = [0, 32, 56, 72];
 
+/** Takes a record, or a log's hit, which has only the first of those times. */
+function moveOn(hex, laterMs) {
+  const bytes = Buffer.from(hex, 'hex');
+  for (const at of TIME_OFFSETS.filter((at) => at + 8 <= bytes.length && bytes.readDoubleBE(at) > 0)) {
+    bytes.writeDoubleBE(bytes.readDoubleBE(at) + laterMs * 1000, at);
+  }
+  return bytes;
+}
+
 /** State that runs on the server's clock would have worn off by today, so its times are moved on by `laterMs`. */
 export async function restore(client, keys, laterMs = 0) {
   for (const { name, type, value } of keys) {
     if (type === 'string') {
-      const record = Buffer.from(value, 'hex');
-      for (const at of TIME_OFFSETS.filter((at) => at + 8 <= record.length && record.readDoubleBE(at) > 0)) {
-        record.writeDoubleBE(record.readDoubleBE(at) + laterMs * 1000, at);
-      }
-      await client.set(name, record);
+      await client.set(name, moveOn(value, laterMs));
     } else if (type === 'list') {
-      await client.rpush(name, ...value.map((item) => Buffer.from(item, 'hex')));
+      await client.rpush(name, ...value.map((item) => moveOn(item, laterMs)));
     } else {
       // Leases are scored in microseconds, and the service's lists of blocks in milliseconds.
       const later = name.startsWith('rateshield:blocks:') ? laterMs : laterMs * 1000;
