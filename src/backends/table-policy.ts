@@ -42,11 +42,14 @@ export class TablePolicy implements Policy {
   /** Whether that is 0, as it is for all but a view of a token bucket. */
   hasNoKeyLimit: boolean = true;
   cachesClock: boolean = false;
-  /** Counts the calls of `set`. For a view, it is the count of the limiter's policy that it was last made from. */
+  /**
+   * Counts the calls of `set`. For a view, it is the count of the limiter's policy that it was last made from, which is
+   * negative while it has only its `settings`.
+   */
   private version: number = 0;
   private described: PolicyInfo | undefined = undefined;
 
-  /** A view is compiled again whenever `base` has changed. */
+  /** A view is compiled when it is first used, and again whenever `base` has changed. */
   constructor(
     private readonly owner: PolicyOwner,
     private readonly base: TablePolicy | undefined = undefined,
@@ -62,9 +65,9 @@ export class TablePolicy implements Policy {
 
   /** Throws for invalid overrides. */
   createView(overrides: ViewOptions): TablePolicy {
-    const settings = checkOverrides(this.settings, overrides);
     const view = new TablePolicy(this.owner, this, overrides);
-    view.follow(this, settings);
+    view.settings = checkOverrides(this.settings, overrides);
+    view.version = -this.version;
     return view;
   }
 
@@ -103,9 +106,9 @@ export class TablePolicy implements Policy {
       : this.unitPath;
   }
 
-  private follow(base: TablePolicy, checked?: RateSettings): void {
+  private follow(base: TablePolicy): void {
     const overrides = this.overrides as ViewOptions;
-    const settings = checked ?? overriddenRate(base.settings, overrides);
+    const settings = this.version === -base.version ? this.settings : overriddenRate(base.settings, overrides);
     const rate = isMetered(settings.limit) ? new CompiledRate(settings, base.rate.revision) : base.rate;
     if (rate !== base.rate)
       rate.namesCalendar = (overrides.timeZone ?? overrides.startsOn ?? overrides.anchor) !== undefined;

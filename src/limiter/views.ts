@@ -17,8 +17,8 @@ export interface View {
 
 /**
  * The views of one store that are in use, so that a view which is made for each request is checked and compiled only
- * once. Each has one slot. The cache grows when two views meet. At its largest, a view takes a slot over only by
- * missing there twice in a row, so a customer's view with an anchor neither ousts a plan's nor outlives its call.
+ * once. Each has one slot. The cache grows when two views meet. At its largest, a view takes even an empty slot only
+ * by missing there twice in a row, so a customer's own view neither ousts a plan's nor outlives its call.
  */
 export class ViewCache {
   private slots: (View | undefined)[] = new Array(FEWEST_SLOTS);
@@ -61,10 +61,11 @@ export class ViewCache {
   private offer(view: View, hash: number): void {
     const { slots, hashes } = this;
     const slot = hash & (slots.length - 1);
-    if (hashes[2 * slot] === 0 || hashes[2 * slot + 1] === hash) {
+    const mayGrow = slots.length < MOST_SLOTS;
+    if ((mayGrow && hashes[2 * slot] === 0) || hashes[2 * slot + 1] === hash) {
       hashes[2 * slot] = hash;
       slots[slot] = view;
-    } else if (slots.length < MOST_SLOTS) {
+    } else if (mayGrow) {
       this.slots = new Array(4 * slots.length);
       this.hashes = new Int32Array(4 * hashes.length);
       slots.forEach((held, i) => void this.offer(held as View, hashes[2 * i]));
